@@ -1,0 +1,73 @@
+# The default recipe. `python train.py --help` explains every key.
+defaults:
+  - _self_
+  - parallel: single
+  - model: fast
+  - data: mnist
+  - loss: gp
+  - experiment: null
+  - sweep: null
+  # The run writes train.log and .hydra/ itself, once it knows that the folder is its own.
+  - override hydra/job_logging: none
+
+seed: 0
+device: auto
+precision: fp32
+threads: null
+compile: false
+resume: null
+trust: false
+
+parallel:
+  devices: null
+  micro_batch: null
+  exact: false
+
+train:
+  iterations: 10000
+  batch_size: 64
+  critic_steps: 1
+  lr: 4.0e-3
+  betas: [0.0, 0.99]
+  weight_decay: 0.0
+  decay: 0.5
+  average: 0.99
+
+loss:
+  penalty_weight: 1.0
+  clip: null
+  tuned: true
+
+model:
+  conditional: false
+  pixel_range: [0, 1]
+
+data:
+  root: null
+  download: true
+  size: 28
+  channels: 1
+  skip_corrupt: false
+
+log:
+  every: 50
+  sample_every: 500
+  evaluate_every: 2500
+  evaluate_samples: 10000
+  feature_model: facebook/dinov2-small
+  gradients: false
+
+checkpoint:
+  every: 1000
+  keep: 3
+
+cuda:
+  tf32: true
+  autotune: true
+
+hydra:
+  output_subdir: null
+  run:
+    dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: outputs/sweep_${now:%Y-%m-%d_%H-%M-%S}

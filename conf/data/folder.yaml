@@ -1,0 +1,3 @@
+name: folder
+size: 32
+channels: 3

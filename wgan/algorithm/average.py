@@ -1,0 +1,24 @@
+"""The moving average of the generator, which samples come from."""
+
+import torch
+from torch import nn
+
+from wgan.networks.hazards import copy_of
+
+WARM_UP = 10
+
+
+class MovingAverage:
+    def __init__(self, generator: nn.Module, decay: float) -> None:
+        self.generator, self.decay = generator, decay
+        self.network = copy_of(generator).eval().requires_grad_(False)
+        self.weights = list(self.network.parameters()), list(generator.parameters())
+        self.buffers = [name for name, _ in generator.named_buffers()]
+
+    @torch.no_grad()
+    def update(self, iteration: int) -> None:
+        """Short at first, or early samples would show mostly the random first weights."""
+        decay = min(self.decay, (1 + iteration) / (WARM_UP + iteration))
+        torch._foreach_lerp_(*self.weights, 1 - decay)
+        for name in self.buffers:  # BatchNorm's are averages already
+            self.network.get_buffer(name).copy_(self.generator.get_buffer(name))

@@ -1,0 +1,87 @@
+"""Algorithm 1 of Gulrajani et al. (2017). Nothing here knows which mode or rank it is in."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from wgan.algorithm.average import MovingAverage
+from wgan.algorithm.player import Player
+from wgan.config import Config
+from wgan.config.schema import Train
+from wgan.data import Dataset
+from wgan.data.draws import Draws
+from wgan.losses import ClippingLoss, GeneratorLoss, GradientPenaltyLoss
+from wgan.networks import Pair
+from wgan.parallel import Layout
+
+
+class Gan:
+    def __init__(self, config: Config, data: Dataset, networks: Pair, layout: Layout) -> None:
+        dtype = torch.float64 if config.precision == "fp64" else torch.float32
+        self.config, self.layout, self.iteration = config, layout, 0
+        self.networks = networks.to(layout.device, dtype)
+        self.draws = Draws(config, data, layout.device, dtype)
+        self.average = MovingAverage(networks.generator, config.train.average)
+        critic_loss: nn.Module = (
+            GradientPenaltyLoss(networks, config.loss.penalty_weight)
+            if config.loss.name == "gp"
+            else ClippingLoss(networks)
+        )
+        self.critic = Player(networks.critic, critic_loss, config, layout, config.loss.clip)
+        self.generator = Player(networks.generator, GeneratorLoss(networks), config, layout)
+        self.players = {"critic": self.critic, "generator": self.generator}
+
+    def step(self) -> None:
+        """One iteration: the critic's updates, then the generator's."""
+        rate = learning_rate(self.config.train, self.iteration)
+        self.draws.seed_layers(self.iteration, self.layout.world.rank)
+        for step in range(self.config.train.critic_steps):
+            self.critic.update(self.draws.for_critic(self.iteration, step), rate)
+        self.generator.update(self.draws.for_generator(self.iteration), rate)
+        self.average.update(self.iteration)
+        self.iteration += 1
+
+    def costs(self) -> dict[str, float]:
+        """Means over the global batch of the last updates. All ranks must ask together."""
+        critic = self.critic.means()
+        costs = {"cost/D": critic.pop("cost"), "cost/G": self.generator.means()["cost"]}
+        for name, value in critic.items():
+            costs[f"critic/{name}" if name == "gradient_norm" else f"cost/{name}"] = value
+        return costs
+
+    def gradient_averages(self) -> dict[str, Tensor]:
+        """Empty unless `log.gradients` is on."""
+        return {
+            f"{role}.{layer}": average
+            for role, player in self.players.items()
+            for layer, average in player.gradients.averages.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """The part of a checkpoint that training moves. Its tensors are the live ones."""
+        state = {
+            "iteration": self.iteration,
+            **{role: player.network.state_dict() for role, player in self.players.items()},
+            "averaged_generator": self.average.network.state_dict(),
+            "optimizers": {role: player.optimizer_state() for role, player in self.players.items()},
+        }
+        if self.config.log.gradients:
+            state["gradient_averages"] = self.gradient_averages()
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.iteration = state["iteration"]
+        self.average.network.load_state_dict(state["averaged_generator"])
+        for role, player in self.players.items():
+            player.network.load_state_dict(state[role])
+            player.load_optimizer_state(state["optimizers"][role])
+        if "gradient_averages" in state:
+            for name, average in self.gradient_averages().items():
+                average.copy_(state["gradient_averages"][name])
+
+
+def learning_rate(train: Train, iteration: int) -> float:
+    """Constant, then falling linearly to 0 over the last `train.decay` of the run."""
+    left = 1 - iteration / train.iterations
+    return train.lr * min(1.0, left / train.decay) if train.decay else train.lr

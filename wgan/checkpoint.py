@@ -1,0 +1,130 @@
+"""Checkpoint files: plain tensors and dicts, written whole or not at all.
+
+docs/checkpoints.md describes the format. Whatever changes it raises FORMAT, and has `decode`
+upgrade every older one.
+"""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wgan.config import parse
+from wgan.data import DataInfo
+from wgan.errors import UserError
+from wgan.files import replace, writing
+
+FORMAT = 1
+DICTS = ("config", "data", "generator", "critic", "averaged_generator", "optimizers", "summary")
+
+Checkpoint = dict[str, Any]
+
+
+def encode(state: dict[str, Any]) -> bytes:
+    content = io.BytesIO()
+    torch.save({"format": FORMAT, **portable(state)}, content)
+    return content.getvalue()
+
+
+def decode(content: bytes) -> Checkpoint:
+    """Raises ValueError, with what is wrong in words that can follow the file's name."""
+    try:
+        damaged = zipfile.ZipFile(io.BytesIO(content)).testzip()  # torch.load checks no CRC
+    except Exception:
+        raise ValueError("is truncated, or is not a checkpoint") from None
+    if damaged:
+        raise ValueError("is damaged: a checksum inside it fails")
+    try:
+        checkpoint = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except Exception:
+        raise ValueError("is not a wgan checkpoint: it holds more than plain tensors") from None
+    if not isinstance(checkpoint, dict) or type(checkpoint.get("format")) is not int:
+        raise ValueError("is not a wgan checkpoint")
+    if checkpoint["format"] > FORMAT:
+        raise ValueError(
+            f"has format {checkpoint['format']}, from a newer wgan; this one reads up to "
+            f"{FORMAT}, so upgrade it"
+        )
+    for key, kind in {"iteration": int, **dict.fromkeys(DICTS, dict)}.items():
+        if not isinstance(checkpoint.get(key), kind):
+            raise ValueError(f"is not a whole wgan checkpoint: it has no {key}")
+    try:
+        parse(checkpoint["config"])
+        data_info(checkpoint)
+    except (UserError, TypeError) as error:
+        raise ValueError(f"has a config that is not valid ({error})") from None
+    return checkpoint
+
+
+def data_info(checkpoint: Checkpoint) -> DataInfo:
+    return DataInfo(**checkpoint["data"])
+
+
+def locate(run: Path) -> Path:
+    """A run folder means its last.pt."""
+    return run / "checkpoints" / "last.pt" if run.is_dir() else run
+
+
+def read(path: Path) -> Checkpoint:
+    try:
+        return decode(path.read_bytes())
+    except FileNotFoundError:
+        problem = "does not exist"
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})"
+    except ValueError as error:
+        problem = str(error)
+    good = _newest_good(path.parent)
+    way_out = f"The newest good checkpoint is {good}" if good else "Give a run folder or a checkpoint"
+    raise UserError(f"{path} {problem}. {way_out}.")
+
+
+def save(folder: Path, iteration: int, content: bytes, keep: int) -> None:
+    """Write last.pt and a numbered copy, then drop all but the newest `keep` of those."""
+    replace(folder / "last.pt", content)
+    if keep:
+        replace(folder / f"{iteration:07d}.pt", content)
+    # Later ones are from before the user went back to an older checkpoint: left until passed.
+    earlier = [path for path in _numbered(folder) if int(path.stem) <= iteration]
+    with writing(folder):
+        # A kill during a save leaves a partial file.
+        for path in [*earlier[keep:], *folder.glob(".*.partial")]:
+            path.unlink()
+
+
+def portable(value: Any) -> Any:
+    """Nested dicts with each tensor on the CPU, in the standard memory format."""
+    if isinstance(value, Tensor):
+        return value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+    if isinstance(value, dict):
+        return {key: portable(item) for key, item in value.items()}
+    return value
+
+
+def tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Each tensor of nested dicts, with its dotted name."""
+    if isinstance(value, Tensor):
+        yield name, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from tensors(item, f"{name}.{key}" if name else str(key))
+
+
+def _numbered(folder: Path) -> list[Path]:
+    """Newest first."""
+    paths = [path for path in folder.glob("*.pt") if path.stem.isdecimal()]
+    return sorted(paths, key=lambda path: -int(path.stem))
+
+
+def _newest_good(folder: Path) -> Path | None:
+    for path in [folder / "last.pt", *_numbered(folder), folder / "best.pt"]:
+        try:
+            decode(path.read_bytes())
+        except (OSError, ValueError):
+            continue
+        return path
+    return None

@@ -1,0 +1,84 @@
+"""`wgan COMMAND`: the arguments, and the exit status."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from wgan.commands import faults
+
+RUN_HELP = "a run folder, or a checkpoint file"
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        # Commands are imported late, since torch takes seconds.
+        if arguments[:1] in (["train"], ["verify"]):
+            status = _command(arguments[0])(arguments[1:])
+        else:
+            options = vars(_parser().parse_args(arguments))
+            status = _command(options.pop("command"))(**options)
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        status = 128 + signal.SIGINT
+    except Exception as error:
+        faults.report(error)
+        status = 1
+    sys.exit(status)
+
+
+def _command(name: str) -> Callable[..., int | None]:
+    return importlib.import_module(f"wgan.commands.{name}").main
+
+
+def _whole(text: str) -> int:
+    """1e4 counts as a whole number."""
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if float(text).is_integer():
+            return int(float(text))
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("wgan", description="Train and use Wasserstein GANs.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("train", help="train; `wgan train --help` explains the keys")
+    commands.add_parser("verify", help="check that every mode trains as single does")
+
+    def on_a_run(name: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_argument("run", metavar="RUN", type=Path, help=RUN_HELP)
+        command.add_argument(
+            "--trust", action="store_true", help="import the generator class that the run names"
+        )
+        return command
+
+    sample = on_a_run("sample", "draw images")
+    sample.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        help=".png: a grid; .npz: an array; .gif: a walk between latents; no suffix: a folder",
+    )
+    sample.add_argument("--count", type=_whole, help="default: 100, or 10 for each class")
+    sample.add_argument("--seed", type=_whole, default=0)
+    sample.add_argument("--label", help="a class's name or number, for a conditional model")
+
+    evaluate = on_a_run("evaluate", "print quality figures")
+    evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
+    evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
+    evaluate.add_argument("--count", type=_whole, default=10_000, help="the most samples to use")
+
+    export = on_a_run("export", "write the generator for use without this package")
+    export.add_argument("--out", type=Path, required=True, help="a .pt2 or .onnx file")
+
+    rank = commands.add_parser("rank", help="list the runs of a sweep, best first")
+    rank.add_argument("sweep", metavar="SWEEP", type=Path, help="a folder with runs below it")
+    return parser

@@ -1,0 +1,44 @@
+"""How a failure is shown: known ones as a short message, and bugs with their traceback."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+
+from wgan import stop
+from wgan.errors import UserError
+
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc")
+LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
+MEMORY_ADVICE = (
+    "Set parallel.micro_batch below train.batch_size, such as parallel.micro_batch=16: "
+    "the experiment stays the same."
+)
+
+
+def lost_peer(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in LOST_PEER)
+
+
+def explain(error: BaseException) -> str:
+    text = str(error).lower()
+    if isinstance(error, UserError):
+        return str(error)
+    if lost_peer(error):
+        return "another worker has stopped, so this one stops too. Its error says why."
+    if isinstance(error, MemoryError) or any(sign in text for sign in OUT_OF_MEMORY):
+        return f"out of memory. {MEMORY_ADVICE}"
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
+    return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
+
+
+def report(error: BaseException) -> None:
+    if isinstance(error, UserError) and os.environ.get("LOCAL_RANK", "0") != "0":
+        # Under torchrun all workers tend to have the same error. If so, the first one prints it
+        # and exits, and torchrun ends this one before it repeats it.
+        for number in stop.SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        time.sleep(5)
+    print(f"Error: {explain(error)}", file=sys.stderr, flush=True)

@@ -1,0 +1,40 @@
+"""The config of a resumed run: the saved one, with what the user asks for now on top."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from wgan.config.parse import flatten, parse, to_dict
+from wgan.config.schema import Config
+from wgan.errors import UserError
+
+# These describe one start on one machine, so the saved values mean nothing now.
+NOT_INHERITED = ("parallel.name", "parallel.devices", "threads", "device", "resume", "trust")
+# With another value of these, the saved weights would belong to another experiment.
+FIXED = ("seed", "model.", "loss.name", "data.name", "data.size", "data.channels")
+
+
+def resumed_config(
+    saved: Mapping[str, Any], asked: Mapping[str, Any], chosen: frozenset[str]
+) -> tuple[Config, list[str]]:
+    """The config, and a line for each change. `chosen` are the keys of `asked` that the user set."""
+    before, values = flatten(saved), copy.deepcopy(dict(saved))
+    for key, value in flatten(asked).items():
+        if key in chosen or key in NOT_INHERITED:
+            if key.startswith(FIXED) and (key not in before or value != before[key]):
+                raise UserError(
+                    f"{key} is {before.get(key, 'not set')} in the saved run, and {value} would "
+                    "make it another experiment. Leave it out, or start a new run."
+                )
+            *sections, name = key.split(".")
+            node = values
+            for section in sections:
+                node = node.setdefault(section, {})
+            node[name] = value
+    config = parse(values)
+    changes = [
+        f"{key} changes from {before[key]} to {value}"
+        for key, value in flatten(to_dict(config)).items()
+        if key not in NOT_INHERITED and value != before[key]
+    ]
+    return config, changes

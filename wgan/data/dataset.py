@@ -1,0 +1,27 @@
+"""A set of images in memory, and the facts about it that a checkpoint keeps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    source: str
+    description: str
+    fingerprint: str  # of pixels and labels, so that it survives a move to another folder
+    channels: int
+    size: int
+    classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`images` and `held_out` are uint8, N×C×H×W, perhaps memory-mapped; `labels` are int64, N."""
+
+    info: DataInfo
+    images: np.ndarray
+    labels: np.ndarray | None
+    held_out: np.ndarray | None = None
+    held_out_labels: np.ndarray | None = None
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,32 @@
+"""What the operating system gives this process: cores, and an allocator worth tuning."""
+
+import ctypes
+import math
+import os
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cores() -> int:
+    """The physical cores that the CPU affinity and a container's quota leave."""
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    cpus = os.sched_getaffinity(0)
+    cores = len(cpus)
+    with suppress(OSError):
+        topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        cores = len({Path(topology.format(cpu)).read_text() for cpu in cpus})
+    with suppress(OSError, ValueError):  # "max" where there is no quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)  # the most that glibc takes
+        libc.mallopt(trim_threshold, 1 << 30)

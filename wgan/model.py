@@ -1,0 +1,101 @@
+"""A trained generator, ready to draw images."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from wgan import checkpoint
+from wgan.config import Config, parse
+from wgan.data import DataInfo
+from wgan.data.draws import Stream, rng
+from wgan.errors import UserError
+from wgan.networks.build import build_network, require_trust
+from wgan.networks.projection import call
+
+PIXELS_AT_ONCE = 200_000
+
+
+class UnitPixels(nn.Module):
+    """A generator whose pixels are in [0, 1], whatever range it was trained in."""
+
+    def __init__(self, generator: nn.Module, pixel_range: tuple[float, float]) -> None:
+        super().__init__()
+        self.generator, self.pixel_range = generator, pixel_range
+
+    def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        low, high = self.pixel_range
+        return ((call(self.generator, latents, labels) - low) / (high - low)).clamp(0, 1)
+
+
+class Model:
+    """Public: `sample` and `classes`."""
+
+    def __init__(self, generator: nn.Module, config: Config, data: DataInfo) -> None:
+        self.network = UnitPixels(generator, config.model.pixel_range).eval()
+        self.config, self.data = config, data
+        self.classes = tuple(data.classes) if config.model.conditional else ()
+        self.at_once = max(1, PIXELS_AT_ONCE // data.size**2)
+
+    def sample(self, count: int, seed: int = 0, label: int | str | None = None) -> Tensor:
+        """`count` images, float32 in [0, 1], count×C×H×W. A larger count only adds to them.
+
+        `label` is a class's name or number. Without it, a conditional model takes turns.
+        """
+        labels = self.labels(count, label)
+        return torch.cat(list(self.stream(count, seed, labels)))
+
+    def labels(self, count: int, label: int | str | None) -> Tensor | None:
+        if type(count) is not int or count < 1:
+            raise UserError(f"the count must be a whole number of at least 1, not {count!r}.")
+        if label is None:
+            return torch.arange(count) % len(self.classes) if self.classes else None
+        if not self.classes:
+            raise UserError("this run has no classes to choose from: train with model.conditional=true.")
+        numbers = {str(i): i for i in range(len(self.classes))}
+        if isinstance(label, str):  # a folder called "7" comes before class number 7
+            numbers |= {name: i for i, name in enumerate(self.classes)}
+        if str(label) not in numbers:
+            raise UserError(
+                f"there is no class {label!r}. Give one of {', '.join(self.classes)}, "
+                f"or its number from 0 to {len(self.classes) - 1}."
+            )
+        return torch.full((count,), numbers[str(label)])
+
+    def latents(self, count: int, seed: int) -> Iterator[Tensor]:
+        if type(seed) is not int or seed < 0:
+            raise UserError(f"the seed must be a whole number of at least 0, not {seed!r}.")
+        random = rng(seed, Stream.SAMPLES)
+        for start in range(0, count, self.at_once):
+            shape = (min(self.at_once, count - start), self.config.model.latent_size)
+            yield torch.from_numpy(random.standard_normal(shape, np.float32))
+
+    def stream(self, count: int, seed: int, labels: Tensor | None) -> Iterator[Tensor]:
+        """The images of `sample`, a few at a time."""
+        for i, latents in enumerate(self.latents(count, seed)):
+            yield self.draw(latents, None if labels is None else labels[i * self.at_once :])
+
+    @torch.no_grad()
+    def draw(self, latents: Tensor, labels: Tensor | None) -> Tensor:
+        """An image on the CPU for each latent. Spare labels are ignored."""
+        weight = next(self.network.parameters())
+        labels = None if labels is None else labels[: len(latents)].to(weight.device)
+        return self.network(latents.to(weight), labels).float().cpu()
+
+
+def open_model(run: str | PathLike[str], trust: bool, consent: str = "trust=True") -> Model:
+    path = checkpoint.locate(Path(run))
+    saved = checkpoint.read(path)
+    config, data = parse(saved["config"]), checkpoint.data_info(saved)
+    if not trust:
+        require_trust({"model.generator._target_": config.model.generator["_target_"]}, path, consent)
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
+        generator = build_network("generator", config.model, data)
+    try:
+        generator.load_state_dict(saved["averaged_generator"])
+    except RuntimeError as error:
+        raise UserError(f"{path} does not fit the generator's class as it is now: {error}") from None
+    return Model(generator.requires_grad_(False), config, data)

@@ -1,0 +1,7 @@
+"""The networks that ship with the package, and how any network is built, checked and called."""
+
+from wgan.networks.fast import Critic, Generator
+from wgan.networks.pair import Pair
+from wgan.networks.paper import PaperCritic, PaperGenerator
+
+__all__ = ["Critic", "Generator", "Pair", "PaperCritic", "PaperGenerator"]

@@ -1,0 +1,52 @@
+"""The default networks: small enough for a laptop, and deeper for larger images."""
+
+import math
+
+from torch import nn
+
+from wgan.networks.layers import GROUPS, LayeredGenerator, check_width, norm_layer, score_layer
+from wgan.networks.projection import LabelledSequential
+from wgan.networks.transposed import ImageConvTranspose
+
+
+def _widths(size: int, filters: int) -> list[int]:
+    """Channels after each halving of the side, until it is 8 or less."""
+    halvings = max(2, math.ceil(math.log2(size / 8)))
+    return [filters * 2**i for i in range(halvings)]
+
+
+class Generator(LayeredGenerator):
+    def __init__(
+        self, channels: int, size: int, latent_size: int, classes: int, norm: str, filters: int, units: int
+    ) -> None:
+        check_width("filters", filters, GROUPS)
+        check_width("units", units)
+        widths = _widths(size, filters)[::-1]
+        side = math.ceil(size / 2 ** len(widths))
+        layers = [
+            nn.Linear(latent_size * (2 if classes else 1), units),
+            norm_layer(norm, units, flat=True),
+            nn.ReLU(),
+            nn.Linear(units, widths[0] * side * side),
+            nn.Unflatten(1, (widths[0], side, side)),
+        ]
+        for inputs, outputs in zip(widths, [*widths[1:], channels], strict=True):
+            double = ImageConvTranspose if inputs == filters else nn.ConvTranspose2d
+            layers += [norm_layer(norm, inputs), nn.ReLU(), double(inputs, outputs, 4, 2, 1)]
+        super().__init__([*layers, nn.Sigmoid()], latent_size, classes, size)
+
+
+class Critic(LabelledSequential):
+    def __init__(
+        self, channels: int, size: int, classes: int, norm: str, filters: int, units: int
+    ) -> None:
+        check_width("filters", filters, GROUPS)
+        check_width("units", units)
+        widths = _widths(size, filters)
+        layers: list[nn.Module] = []
+        for inputs, outputs in zip([channels, *widths], widths, strict=False):
+            halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
+            layers += [halve, norm_layer(norm if layers else "none", outputs), nn.LeakyReLU(0.2)]
+        features = widths[-1] * (size >> len(widths)) ** 2
+        layers += [nn.Flatten(), nn.Linear(features, units), nn.LeakyReLU(0.2)]
+        super().__init__(*layers, score_layer(units, classes))

@@ -1,0 +1,58 @@
+"""A generator and a critic, with the quickest correct way to ask each question of them."""
+
+import torch
+from torch import Tensor, nn
+
+from wgan.networks.penalty_path import tuned_scores
+from wgan.networks.projection import call
+
+# Input gradients have a norm near 1, spread over many pixels and layers, and the smaller ones
+# would underflow in float16. This leaves room for values up to 1000.
+FP16_INNER_SCALE = 64.0
+
+
+class Pair(nn.Module):
+    """Results have the dtype of the input, so that costs are float32 under autocast too."""
+
+    def __init__(
+        self,
+        generator: nn.Module,
+        critic: nn.Module,
+        pixel_range: tuple[float, float] = (0, 1),
+        tuned: bool = False,
+        inner_scale: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.generator, self.critic = generator, critic
+        self.pixel_range, self.tuned, self.inner_scale = pixel_range, tuned, inner_scale
+
+    def to_pixels(self, images: Tensor, dtype: torch.dtype) -> Tensor:
+        """uint8 images in the generator's range."""
+        low, high = self.pixel_range
+        pixels = images.to(dtype).div_(255 / (high - low))
+        return pixels.add_(low) if low else pixels
+
+    def generate(self, z: Tensor, y: Tensor | None) -> Tensor:
+        return call(self.generator, z, y).to(z.dtype)
+
+    def score(self, x: Tensor, y: Tensor | None) -> Tensor:
+        """D(x), N values, to be differentiated with respect to x and not the critic's weights."""
+        scores = tuned_scores(self.critic, x, y) if self.tuned else call(self.critic, x, y)
+        return scores.flatten().to(x.dtype)
+
+    def input_gradient(self, x: Tensor, y: Tensor | None) -> Tensor:
+        """∇ₓD(x) for each sample, as a function of the critic's weights. No `.grad` is touched."""
+        x = x.detach().requires_grad_()
+        scores = self.score(x, y)
+        seed = torch.full_like(scores, self.inner_scale)
+        (gradient,) = torch.autograd.grad(scores, x, seed, create_graph=True)
+        return gradient if self.inner_scale == 1 else gradient / self.inner_scale
+
+    def score_gap(self, real: Tensor, fake: Tensor, y: Tensor | None) -> Tensor:
+        """D(real) − D(fake), N values."""
+        if self.tuned:  # such a critic cannot mix samples, so one pass serves both
+            labels = None if y is None else torch.cat([y, y])
+            on_real, on_fake = call(self.critic, torch.cat([real, fake]), labels).chunk(2)
+        else:
+            on_real, on_fake = call(self.critic, real, y), call(self.critic, fake, y)
+        return (on_real.to(real.dtype) - on_fake).flatten()

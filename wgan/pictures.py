@@ -1,0 +1,46 @@
+"""From batches of images to pictures that people look at."""
+
+import io
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+GAP = 2
+
+
+def to_bytes(images: Tensor) -> np.ndarray:
+    """N×C×H×W, in [0, 1] or uint8 already, to uint8 N×H×W×C."""
+    if images.is_floating_point():
+        images = (images * 255).round().to(torch.uint8)
+    return images.permute(0, 2, 3, 1).contiguous().numpy()
+
+
+def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.ndarray:
+    """`count` images as one, H×W×C. Filled row by row, or, given `rows`, column by column, so
+    that classes which take turns get a row each."""
+    columns = math.ceil(count / rows) if rows else math.ceil(math.sqrt(count))
+    canvas = np.empty(0, np.uint8)
+    for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):
+        size, _, channels = image.shape
+        step = size + GAP
+        if i == 0:
+            height = min(rows, count) if rows else math.ceil(count / columns)
+            canvas = np.zeros((height * step + GAP, columns * step + GAP, channels), np.uint8)
+        row, column = divmod(i, rows)[::-1] if rows else divmod(i, columns)
+        top, left = row * step + GAP, column * step + GAP
+        canvas[top : top + size, left : left + size] = image
+    return canvas
+
+
+def to_image(picture: np.ndarray) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+
+
+def to_png(picture: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    to_image(picture).save(content, "PNG")
+    return content.getvalue()

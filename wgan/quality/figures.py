@@ -1,0 +1,64 @@
+"""The arithmetic of the quality figures. Features are N×F, images uint8 N×C×H×W."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+NEIGHBOUR = 3
+CONFIDENT = 0.9
+COPY_RATIO = 3
+SAME_PIXELS = 2 / 255
+CHUNK = 1000
+
+
+def frechet_distance(a: Tensor, b: Tensor) -> float:
+    """Between the Gaussians that fit the two sets."""
+    a, b = a.double(), b.double()
+    cov_a, cov_b = a.T.cov(), b.T.cov()
+    # tr √(AB) = tr √(√A B √A), which is symmetric, and so stable for singular covariances too.
+    values, vectors = torch.linalg.eigh(cov_a)
+    root = vectors * values.clamp(min=0).sqrt() @ vectors.T
+    cross = torch.linalg.eigvalsh(root @ cov_b @ root).clamp(min=0).sqrt().sum()
+    distance = (a.mean(0) - b.mean(0)).square().sum() + cov_a.trace() + cov_b.trace() - 2 * cross
+    return max(0.0, float(distance))
+
+
+def precision_recall(fake: Tensor, real: Tensor) -> tuple[float, float]:
+    """The share of each set that lies near the other (Kynkäänniemi et al., 2019)."""
+    return _covered(fake, real), _covered(real, fake)
+
+
+def _covered(points: Tensor, others: Tensor) -> float:
+    """Near: closer to one of `others` than that one's third neighbour is."""
+    nearest = (
+        torch.cdist(part, others).topk(NEIGHBOUR + 1, largest=False) for part in others.split(CHUNK)
+    )
+    radii = torch.cat([found.values[:, -1] for found in nearest])
+    near = [(torch.cdist(part, others) <= radii).any(1) for part in points.split(CHUNK)]
+    return int(torch.cat(near).sum()) / len(points)
+
+
+def class_figures(logits: Tensor, asked: Tensor | None) -> dict[str, float]:
+    confidence, seen = logits.softmax(1).max(1)
+    counts = {
+        "confident_share": (confidence > CONFIDENT).sum(),
+        "rarest_share": seen.bincount(minlength=logits.shape[1]).min(),
+    } | ({} if asked is None else {"label_agreement": (seen == asked).sum()})
+    return {name: int(count) / len(logits) for name, count in counts.items()}
+
+
+def copy_share(images: Tensor, training: np.ndarray, own: np.ndarray | None = None) -> float:
+    """The share of `images` that are three times closer to one training image than to any other,
+    or all but equal to one. `own`: each image's own index in `training`, which does not count."""
+    queries = images.flatten(1) / 255
+    best = torch.full((len(queries), 2), torch.inf)
+    for start in range(0, len(training), CHUNK):
+        part = torch.from_numpy(training[start : start + CHUNK]).flatten(1) / 255
+        distances = torch.cdist(queries, part)
+        if own is not None:
+            itself = torch.from_numpy(own - start)[:, None] == torch.arange(len(part))
+            distances[itself] = torch.inf
+        best = torch.cat([best, distances], 1).topk(2, largest=False).values
+    first, second = best.T
+    copies = (first * COPY_RATIO < second) | (first < SAME_PIXELS * queries.shape[1] ** 0.5)
+    return int(copies.sum()) / len(images)

@@ -1,0 +1,39 @@
+"""Features of a pretrained vision model, for images other than MNIST's."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+SIDE = 112  # a quarter of the work of DINOv2's usual 224, and more than most runs' images have
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Unavailable(Exception):
+    """Quality cannot be measured. The message says why, and what would help."""
+
+
+class PretrainedFeatures(nn.Module):
+    """Images N×C×H×W in [0, 1] to features N×F, and no logits."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        try:
+            import transformers
+        except ImportError:
+            raise Unavailable(
+                'images other than MNIST need the extra: pip install ".[pretrained]" in the clone'
+            ) from None
+        transformers.logging.disable_progress_bar()
+        try:
+            # A saved config chooses the name, so nothing but weights may be loaded from it.
+            self.model = transformers.Dinov2Model.from_pretrained(name, use_safetensors=True).eval()
+        except (OSError, ValueError, RuntimeError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise Unavailable(
+                f"log.feature_model={name} cannot be loaded ({cause}). Give a DINOv2 model's "
+                "name on Hugging Face, or its folder"
+            ) from None
+
+    def forward(self, images: Tensor) -> tuple[Tensor, None]:
+        images = F.interpolate(images, SIDE, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
+        mean, std = (images.new_tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD))
+        return self.model(pixel_values=(images - mean) / std).pooler_output, None

@@ -1,0 +1,73 @@
+"""The TensorBoard event file.
+
+`SummaryWriter` writes from a thread, where a full disk is a traceback that stops nothing. This
+writes the same records from the caller.
+"""
+
+import os
+import socket
+import struct
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard import summary
+
+from wgan.files import writing
+
+
+class Events:
+    def __init__(self, folder: Path, iteration: int) -> None:
+        """Start a file that goes on from `iteration`, and cut what earlier files hold past it."""
+        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
+        self.path = folder / name
+        with writing(folder):
+            for earlier in folder.glob("events.out.tfevents.*"):
+                os.truncate(earlier, _length_up_to(earlier, iteration))
+        self._write(file_version="brain.Event:2")
+        # For a server that is running, and has read the steps that were just cut.
+        self._write(step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        if values:
+            merged = [v for tag, value in values.items() for v in summary.scalar(tag, value).value]
+            self._write(step=step, summary={"value": merged})
+
+    def image(self, step: int, tag: str, picture: np.ndarray) -> None:
+        self._write(step=step, summary=summary.image(tag, picture, dataformats="HWC"))
+
+    def text(self, step: int, tag: str, text: str) -> None:
+        self._write(step=step, summary=summary.text(tag, text))
+
+    def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
+        self._write(step=step, summary=summary.histogram(tag, values, bins=30))
+
+    def trial(self, step: int, name: str, settings: dict[str, Any]) -> None:
+        """A row of the HParams tab, which shows each scalar's last value beside the settings."""
+        plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
+        self._write(step=step, summary=hparams_pb(plain, trial_id=name))
+
+    def _write(self, **fields: Any) -> None:
+        with writing(self.path), self.path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def _length_up_to(path: Path, iteration: int) -> int:
+    """The bytes of whole records before the first one past `iteration`.
+
+    TensorBoard's default loader ignores `purge_step`, so the records have to go.
+    """
+    length = 0
+    with path.open("rb") as file:
+        while len(header := file.read(12)) == 12:
+            size = struct.unpack_from("<Q", header)[0]
+            if length + size + 16 > path.stat().st_size:
+                break
+            if Event.FromString(file.read(size + 4)[:size]).step > iteration:
+                break
+            length = file.tell()
+    return length

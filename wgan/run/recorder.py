@@ -1,0 +1,137 @@
+"""Everything that a run leaves in its folder and on the screen."""
+
+import json
+import math
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wgan import checkpoint
+from wgan.algorithm import Gan
+from wgan.config import flatten, to_dict
+from wgan.data import Dataset
+from wgan.errors import UserError
+from wgan.files import replace, writing
+from wgan.model import Model
+from wgan.parallel.layout import describe
+from wgan.pictures import to_png
+from wgan.quality import Judge, Unavailable, scored_during_training
+from wgan.run.console import Console
+from wgan.run.events import Events
+from wgan.run.folder import as_yaml, write_config
+from wgan.run.job import Job
+from wgan.run.views import Views
+
+Summary = dict[str, Any]
+
+
+class Silent:
+    """What ranks other than 0 record."""
+
+    def tick(self) -> None: ...
+    def costs(self, summary: Summary, seconds_each: float) -> None: ...
+    def samples(self) -> None: ...
+    def evaluate(self, summary: Summary) -> None: ...
+    def save(self, summary: Summary) -> None: ...
+    def end(self, summary: Summary, message: str) -> None: ...
+
+
+class Recorder(Silent):
+    def __init__(self, job: Job, gan: Gan, data: Dataset) -> None:
+        self.job, self.gan, self.data, config = job, gan, data, job.config
+        self.model = Model(gan.average.network, config, data.info)
+        self.views = Views(self.model, gan.networks, data)
+        self.judge: Judge | None = None
+
+        write_config(job.folder, config, job.overrides)
+        with writing(job.folder):  # it tells how the last start ended, which is no longer the end
+            (job.folder / "summary.json").unlink(missing_ok=True)
+        self.events = Events(job.folder, gan.iteration)
+        self.console = Console(job.folder / "train.log", gan.iteration, config.train.iterations)
+        header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
+        for line in (*header, f"Data: {data.info.description}", *job.notes):
+            self.console.say(line)
+        self.best = self._best_so_far()
+
+        # At a step that this start has not written yet, since no step may appear twice.
+        step = gan.iteration and gan.iteration + 1
+        self.events.text(step, "config", f"```\n{as_yaml(config)}```")
+        self.events.text(step, "data", "\n\n".join([data.info.description, *data.notes]))
+        self.events.trial(step, str(job.folder), flatten(to_dict(config)))
+        if config.log.sample_every and not gan.iteration:
+            self._picture("samples/real", "real.png", self.views.real())
+
+    def tick(self) -> None:
+        self.console.tick()
+
+    def costs(self, summary: Summary, seconds_each: float) -> None:
+        step, train = self.gan.iteration, self.job.config.train
+        speed = train.batch_size * train.critic_steps / seconds_each
+        self.console.costs(step, summary["costs"], seconds_each)
+        self.events.scalars(step, summary["costs"] | {"speed/images_per_second": speed})
+        for name, average in self.gan.gradient_averages().items():
+            if average.isfinite().all():
+                self.events.scalars(step, {f"gradients/{name}": float(average.abs().mean())})
+                self.events.histogram(step, f"gradients/{name}/channels", average.cpu().numpy())
+
+    def samples(self) -> None:
+        step = self.gan.iteration
+        self._picture("samples/generated", f"{step:07d}.png", self.views.samples())
+        self.events.image(step, "critic/input_gradient", self.views.critic_gradient())
+
+    def evaluate(self, summary: Summary) -> None:
+        """Put the quality figures into `summary`, and keep the best checkpoint."""
+        config = self.job.config
+        try:
+            self.judge = self.judge or Judge(
+                self.data, config.log, config.model.conditional, self.gan.layout.device
+            )
+        except Unavailable as cause:
+            self.console.say(f"Quality is not measured: {cause}.")
+            return
+        quality = self.judge.score(self.model)
+        summary.update(quality=quality, quality_iteration=self.gan.iteration)
+        self.events.scalars(self.gan.iteration, {f"quality/{k}": v for k, v in quality.items()})
+        distance = quality["frechet_distance"]
+        self.console.say(
+            f"QUALITY {self.gan.iteration}: Fréchet distance {distance:.2f} "
+            f"(real images: {quality['frechet_distance_real']:.2f})"
+        )
+        if distance < self.best and scored_during_training(self.data.info):
+            replace(self.job.folder / "checkpoints" / "best.pt", self._checkpoint(summary))
+            self.best = distance
+
+    def save(self, summary: Summary) -> None:
+        folder, keep = self.job.folder / "checkpoints", self.job.config.checkpoint.keep
+        checkpoint.save(folder, self.gan.iteration, self._checkpoint(summary), keep)
+
+    def end(self, summary: Summary, message: str) -> None:
+        self.console.close()
+        write_summary(self.job.folder, summary)
+        if message:
+            self.console.say(message)
+
+    def _picture(self, tag: str, name: str, picture: np.ndarray) -> None:
+        replace(self.job.folder / "samples" / name, to_png(picture))
+        self.events.image(self.gan.iteration, tag, picture)
+
+    def _checkpoint(self, summary: Summary) -> bytes:
+        about = {"config": to_dict(self.job.config), "data": asdict(self.data.info)}
+        return checkpoint.encode(self.gan.state_dict() | about | {"summary": summary})
+
+    def _best_so_far(self) -> float:
+        path = self.job.folder / "checkpoints" / "best.pt"
+        if path.exists():
+            with suppress(UserError):
+                return checkpoint.read(path)["summary"]["quality"]["frechet_distance"]
+            self.console.say(f"WARNING: {path} cannot be read; the next evaluation replaces it.")
+        return math.inf
+
+
+def write_summary(folder: Path, summary: Summary) -> None:
+    # JSON has no NaN or infinity, which a diverged run's costs may be: they become null.
+    plain = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+    replace(folder / "summary.json", (json.dumps(plain, indent=2) + "\n").encode())

@@ -1,0 +1,39 @@
+"""Ctrl-C and SIGTERM as a request to stop at the end of an iteration.
+
+This imports nothing slow, so that a worker can listen before it has loaded torch.
+"""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+_received: list[int] = []
+
+
+def received() -> int | None:
+    """The first signal that this process got while listening."""
+    return _received[0] if _received else None
+
+
+def note(number: int, frame: FrameType | None = None) -> None:
+    _received.append(number)
+
+
+def listen() -> None:
+    for number in SIGNALS:
+        signal.signal(number, note)
+
+
+@contextmanager
+def handlers_restored() -> Iterator[None]:
+    """Whatever sets handlers inside, such as torchrun's launcher, they end with the block."""
+    numbers = (*SIGNALS, signal.SIGHUP, signal.SIGQUIT)
+    before = [signal.getsignal(number) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
