@@ -79,7 +79,9 @@ def read(path: Path) -> Checkpoint:
     except ValueError as error:
         problem = str(error)
     good = _newest_good(path.parent)
-    way_out = f"The newest good checkpoint is {good}" if good else "Give a run folder or a checkpoint"
+    way_out = (
+        f"The newest good checkpoint is {good}" if good else "Give a run folder or a checkpoint"
+    )
     raise UserError(f"{path} {problem}. {way_out}.")
 
 

@@ -1,6 +1,6 @@
 """A trained generator, ready to draw images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
@@ -54,7 +54,9 @@ class Model:
         if label is None:
             return torch.arange(count) % len(self.classes) if self.classes else None
         if not self.classes:
-            raise UserError("this run has no classes to choose from: train with model.conditional=true.")
+            raise UserError(
+                "this run has no classes to choose from: train with model.conditional=true."
+            )
         numbers = {str(i): i for i in range(len(self.classes))}
         if isinstance(label, str):  # a folder called "7" comes before class number 7
             numbers |= {name: i for i, name in enumerate(self.classes)}
@@ -75,15 +77,17 @@ class Model:
 
     def stream(self, count: int, seed: int, labels: Tensor | None) -> Iterator[Tensor]:
         """The images of `sample`, a few at a time."""
-        for i, latents in enumerate(self.latents(count, seed)):
-            yield self.draw(latents, None if labels is None else labels[i * self.at_once :])
+        return self.draw(self.latents(count, seed), labels)
 
     @torch.no_grad()
-    def draw(self, latents: Tensor, labels: Tensor | None) -> Tensor:
-        """An image on the CPU for each latent. Spare labels are ignored."""
-        weight = next(self.network.parameters())
-        labels = None if labels is None else labels[: len(latents)].to(weight.device)
-        return self.network(latents.to(weight), labels).float().cpu()
+    def draw(self, batches: Iterable[Tensor], labels: Tensor | None) -> Iterator[Tensor]:
+        """Images on the CPU for each batch of latents. `labels` are those of all batches."""
+        weight, start = next(self.network.parameters()), 0
+        for latents in batches:
+            end = start + len(latents)
+            these = None if labels is None else labels[start:end].to(weight.device)
+            yield self.network(latents.to(weight), these).float().cpu()
+            start = end
 
 
 def open_model(run: str | PathLike[str], trust: bool, consent: str = "trust=True") -> Model:
@@ -91,11 +95,15 @@ def open_model(run: str | PathLike[str], trust: bool, consent: str = "trust=True
     saved = checkpoint.read(path)
     config, data = parse(saved["config"]), checkpoint.data_info(saved)
     if not trust:
-        require_trust({"model.generator._target_": config.model.generator["_target_"]}, path, consent)
+        require_trust(
+            {"model.generator._target_": config.model.generator["_target_"]}, path, consent
+        )
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
         generator = build_network("generator", config.model, data)
     try:
         generator.load_state_dict(saved["averaged_generator"])
     except RuntimeError as error:
-        raise UserError(f"{path} does not fit the generator's class as it is now: {error}") from None
+        raise UserError(
+            f"{path} does not fit the generator's class as it is now: {error}"
+        ) from None
     return Model(generator.requires_grad_(False), config, data)

@@ -74,7 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = on_a_run("evaluate", "print quality figures")
     evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
     evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
-    evaluate.add_argument("--count", type=_whole, default=10_000, help="the most samples to use")
+    evaluate.add_argument(
+        "--count", type=_whole, help="the most samples to use; default: as the run did"
+    )
 
     export = on_a_run("export", "write the generator for use without this package")
     export.add_argument("--out", type=Path, required=True, help="a .pt2 or .onnx file")

@@ -82,7 +82,9 @@ def _reworded(error: Exception) -> UserError:
         return UserError(f"cannot read '{error.override}'. Write KEY=VALUE, such as train.lr=1e-3.")
     if isinstance(error, MissingConfigException):
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        if plugin := re.fullmatch(r"hydra/(?:launcher/(joblib)|sweeper/(optuna))", f"{group}/{name}"):
+        if plugin := re.fullmatch(
+            r"hydra/(?:launcher/(joblib)|sweeper/(optuna))", f"{group}/{name}"
+        ):
             extra = plugin[1] or plugin[2]
             return UserError(f'this sweep needs a plugin: pip install ".[{extra}]" in the clone.')
         if error.options:
@@ -104,6 +106,9 @@ def help_text(usage: str) -> str:
         plain = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
         shown = yaml.safe_dump([plain], default_flow_style=True, width=200).strip()[1:-1]
         about = f"{field.metadata['meaning']}. [{field.metadata['rule'].allowed}]"
-        lines += [f"  {key}={shown}", *textwrap.wrap(about, 96, initial_indent=" " * 6, subsequent_indent=" " * 6)]
+        lines += [
+            f"  {key}={shown}",
+            *textwrap.wrap(about, 96, initial_indent=" " * 6, subsequent_indent=" " * 6),
+        ]
     lines += ["  hydra.run.dir=outputs/TIME", "      the run folder"]
     return os.linesep.join(lines)

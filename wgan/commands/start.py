@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-
 from wgan import checkpoint
 from wgan.checkpoint import Checkpoint
 from wgan.commands.launch import launch
@@ -78,19 +77,22 @@ def _places(request: Request) -> tuple[Path, Path | None]:
         return request.folder, request.folder / "checkpoints" / "last.pt"
     source = checkpoint.locate(Path(request.resume).expanduser().resolve())
     in_a_run = source.parent.name == "checkpoints" and source.parent.is_dir()
-    return source.parent.parent if in_a_run and not request.folder_is_named else request.folder, source
+    return (
+        source.parent.parent if in_a_run and not request.folder_is_named else request.folder,
+        source,
+    )
 
 
 def _saved_state(
     request: Request, folder: Path, source: Path | None, world: World
 ) -> Checkpoint | None:
     """The newest checkpoint on any node, since a restart may have moved rank 0."""
-    if world.rank == 0 and holds_run(folder):
-        if source is None or source.parent != folder.resolve() / "checkpoints":
-            raise UserError(
-                f"{folder} already holds a run. Go on with it: resume={folder}; "
-                "or choose another hydra.run.dir."
-            )
+    continues = source is not None and source.parent.resolve() == (folder / "checkpoints").resolve()
+    if world.rank == 0 and holds_run(folder) and not continues:
+        raise UserError(
+            f"{folder} already holds a run. Go on with it: resume={folder}; "
+            "or choose another hydra.run.dir."
+        )
     if source is None:
         return None
     # Other checkpoints without a last.pt are no fresh start: `read` then names the newest.
@@ -135,7 +137,10 @@ def _already_finished(config: Config, saved: Checkpoint, folder: Path, world: Wo
     if world.rank == 0:
         if holds_run(folder) and not (folder / "summary.json").exists():  # killed at the very end
             write_summary(folder, summary)
-        print(f"The run has already finished its {done} iterations. Raise train.iterations to extend it.")
+        print(
+            f"The run has already finished its {done} iterations. "
+            "Raise train.iterations to extend it."
+        )
     return summary
 
 

@@ -61,7 +61,9 @@ def _trial(config: DictConfig) -> float | None:
     values, given = overrides.as_dict(config), list(runtime.overrides.task)
     request = Request(
         values=values,
-        chosen=overrides.chosen_keys(values, given) if values.get("resume") is not None else frozenset(),
+        chosen=overrides.chosen_keys(values, given)
+        if values.get("resume") is not None
+        else frozenset(),
         overrides=tuple(given),
         folder=Path(runtime.runtime.output_dir),
         # The default name has the microsecond in it, so that no other run or rank has the same.
@@ -84,7 +86,9 @@ def _trial(config: DictConfig) -> float | None:
         sys.exit(_interrupted())  # not an Exception, which a sweep would take for one bad trial
     if summary["status"] == "diverged" and not sweeping:
         sys.exit(DIVERGED)
-    return summary["quality"].get("frechet_distance") if summary["status"] == "finished" else math.inf
+    return (
+        summary["quality"].get("frechet_distance") if summary["status"] == "finished" else math.inf
+    )
 
 
 def _pass_on(number: int, frame: FrameType | None) -> None:

@@ -47,7 +47,9 @@ def unknown_key(key: str) -> UserError:
     known = [name for name, _ in keys()]
     section = key.rpartition(".")[0]
     siblings = [name for name in known if name.rpartition(".")[0] == section]
-    close = difflib.get_close_matches(key, known, n=1) or [k for k in known if k.endswith(f".{key}")]
+    close = difflib.get_close_matches(key, known, n=1) or [
+        k for k in known if k.endswith(f".{key}")
+    ]
     hint = f" Did you mean {close[0]}?" if close else ""
     allowed = f" Allowed here: {', '.join(siblings)}." if siblings else ""
     return UserError(f"{key} is not a config key.{hint}{allowed} --help explains them all.")

@@ -17,7 +17,7 @@ FIXED = ("seed", "model.", "loss.name", "data.name", "data.size", "data.channels
 def resumed_config(
     saved: Mapping[str, Any], asked: Mapping[str, Any], chosen: frozenset[str]
 ) -> tuple[Config, list[str]]:
-    """The config, and a line for each change. `chosen` are the keys of `asked` that the user set."""
+    """The config, and a line for each change. `chosen`: the keys of `asked` that the user set."""
     before, values = flatten(saved), copy.deepcopy(dict(saved))
     for key, value in flatten(asked).items():
         if key in chosen or key in NOT_INHERITED:

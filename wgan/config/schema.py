@@ -21,9 +21,7 @@ from wgan.config.rules import (
 
 _GPUS = list_of(whole(0), "a list of different GPU indices", lambda v: 0 < len(v) == len(set(v)))
 _BETAS = list_of(BELOW_ONE, "two numbers from 0 to below 1", lambda v: len(v) == 2)
-_RANGE = list_of(
-    number("", lambda _: True), "[0,1] or [-1,1]", lambda v: v in ([0, 1], [-1, 1])
-)
+_RANGE = list_of(number("", lambda _: True), "[0,1] or [-1,1]", lambda v: v in ([0, 1], [-1, 1]))
 
 
 def key(rule: Rule, meaning: str) -> Any:

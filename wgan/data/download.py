@@ -40,7 +40,9 @@ def download(kind: IdxSet, folder: Path) -> None:
             for name, md5 in source.resources:
                 if not find(folder, name.removesuffix(".gz")):
                     partial = folder / f".{name}.partial"
-                    torchvision.datasets.utils.download_url(mirror + name, folder, partial.name, md5)
+                    torchvision.datasets.utils.download_url(
+                        mirror + name, folder, partial.name, md5
+                    )
                     partial.replace(folder / name)
         except (OSError, HTTPException, RuntimeError) as error:
             raise UserError(

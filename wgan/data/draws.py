@@ -69,7 +69,9 @@ class Draws:
             epoch, offset = divmod(start, len(self.images))
             if epoch != self.epoch:
                 self.epoch = epoch
-                self.order = rng(self.config.seed, Stream.ORDER, epoch).permutation(len(self.images))
+                self.order = rng(self.config.seed, Stream.ORDER, epoch).permutation(
+                    len(self.images)
+                )
             parts.append(self.order[offset : offset + end - start])
             start += len(parts[-1])
         return np.concatenate(parts)

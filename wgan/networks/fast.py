@@ -17,7 +17,14 @@ def _widths(size: int, filters: int) -> list[int]:
 
 class Generator(LayeredGenerator):
     def __init__(
-        self, channels: int, size: int, latent_size: int, classes: int, norm: str, filters: int, units: int
+        self,
+        channels: int,
+        size: int,
+        latent_size: int,
+        classes: int,
+        norm: str,
+        filters: int,
+        units: int,
     ) -> None:
         check_width("filters", filters, GROUPS)
         check_width("units", units)

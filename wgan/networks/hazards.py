@@ -48,7 +48,10 @@ class _BackwardSpy(TorchFunctionMode):
 def _probe(network: nn.Module, x: Tensor, y: Tensor | None) -> Iterator[str]:
     for layer in network.modules():
         if isinstance(layer, _BatchNorm):  # it mixes and writes, but the modes take care of it
-            layer.running_mean, layer.running_var = torch.zeros(layer.num_features).double(), torch.ones(layer.num_features).double()
+            layer.running_mean, layer.running_var = (
+                torch.zeros(layer.num_features).double(),
+                torch.ones(layer.num_features).double(),
+            )
             layer.eval()
 
     def run(subject: nn.Module, rows: slice = slice(None)) -> Tensor:
@@ -68,7 +71,10 @@ def _probe(network: nn.Module, x: Tensor, y: Tensor | None) -> Iterator[str]:
         )
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
-    before, after = network.state_dict() | dict(network.named_buffers()), subject.state_dict() | dict(subject.named_buffers())
+    before, after = (
+        network.state_dict() | dict(network.named_buffers()),
+        subject.state_dict() | dict(subject.named_buffers()),
+    )
     written = [n for n, t in after.items() if n not in before or not torch.equal(t, before[n])]
     if written:
         yield (

@@ -117,7 +117,13 @@ def _try_out(
         weights = {name: w for name, w in network.named_parameters() if w.requires_grad}
         if not (weights and output.requires_grad):
             raise UserError(f"model.{role}: its output depends on no trainable weight.")
-        gradients = torch.autograd.grad(output.sum(), list(weights.values()), allow_unused=True)
+        try:
+            gradients = torch.autograd.grad(output.sum(), list(weights.values()), allow_unused=True)
+        except RuntimeError as error:
+            raise UserError(
+                f"model.{role} cannot be differentiated. If its forward calls backward(), use "
+                f"torch.autograd.grad there instead. PyTorch says: {error}"
+            ) from None
         # DDP would wait for their gradients in vain.
         if unused := [name for name, g in zip(weights, gradients, strict=True) if g is None]:
             for name in unused:

@@ -86,7 +86,9 @@ class Judge:
     def _in_features(self, images: Tensor) -> dict[str, float]:
         features, logits = self._look(images)
         count = min(len(features), len(self.reference), NEIGHBOUR_SAMPLES)
-        precision, recall = figures.precision_recall(features[:count], self.reference_features[:count])
+        precision, recall = figures.precision_recall(
+            features[:count], self.reference_features[:count]
+        )
         return {
             "frechet_distance": figures.frechet_distance(features, self.reference_features),
             "precision": precision,

@@ -30,7 +30,9 @@ class Events:
                 os.truncate(earlier, _length_up_to(earlier, iteration))
         self._write(file_version="brain.Event:2")
         # For a server that is running, and has read the steps that were just cut.
-        self._write(step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START))
+        self._write(
+            step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START)
+        )
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         if values:

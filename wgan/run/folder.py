@@ -24,7 +24,8 @@ def claim(folder: Path) -> Iterator[None]:
             lock.acquire(timeout=2)  # workers of a killed run take a moment to go
         except Timeout:
             raise UserError(
-                f"another run is using {folder} right now. Stop it, or choose another hydra.run.dir."
+                f"another run is using {folder} right now. "
+                "Stop it, or choose another hydra.run.dir."
             ) from None
     try:
         yield

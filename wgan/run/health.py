@@ -28,13 +28,15 @@ def check_weights(gan: Gan) -> None:
     """Before a save: all ranks hold the same weights, and those are finite."""
     state = dict(checkpoint.tensors(checkpoint.portable(gan.state_dict())))
     if gan.layout.world.size > 1:
-        sums = {name: zlib.crc32(t.flatten().view(torch.uint8).numpy()) for name, t in state.items()}
+        sums = {
+            name: zlib.crc32(t.flatten().view(torch.uint8).numpy()) for name, t in state.items()
+        }
         first, *others = gan.layout.world.gather(sums)
         for rank, theirs in enumerate(others, 1):
             if different := [name for name in first if first[name] != theirs.get(name)]:
                 raise UserError(
-                    f"the replicas have drifted apart: at iteration {gan.iteration}, {different[0]} "
-                    f"differs between ranks 0 and {rank}. This state was not saved. "
+                    f"the replicas have drifted apart: at iteration {gan.iteration}, "
+                    f"{different[0]} differs between ranks 0 and {rank}. This state was not saved. "
                     "`wgan verify` with the same overrides looks for the cause."
                 )
     for name, tensor in state.items():

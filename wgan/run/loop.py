@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from wgan import checkpoint, stop
 from wgan.algorithm import Gan
+from wgan.config import Config
 from wgan.data import Dataset, load_data
 from wgan.errors import UserError
 from wgan.networks.prepare import prepare_networks
@@ -16,18 +17,33 @@ from wgan.run.job import Job
 from wgan.run.recorder import Recorder, Silent, Summary
 
 
+def set_up(world: World, config: Config, data: Dataset) -> Gan:
+    """Iteration 0, on this process's devices."""
+    layout = occupy(config, world)
+    return Gan(config, data, prepare_networks(config, data.info)[0], layout)
+
+
 def train(world: World, job: Job, data: Dataset | None = None) -> Summary:
     """Run one process's part of a job. Every rank returns rank 0's summary."""
     config = job.config
-    layout = occupy(config, world)
     data = data or load_data(config.data, job.data)
     if data.info.fingerprint != job.data.fingerprint:
         raise UserError(f"{job.data.description} changed while the run was starting. Start again.")
-    gan = Gan(config, data, prepare_networks(config, data.info)[0], layout)
-    summary: Summary = {"status": "", "iteration": 0, "train_seconds": 0.0, "costs": {}, "quality": {}}
+    gan = set_up(world, config, data)
+    summary: Summary = {
+        "status": "",
+        "iteration": 0,
+        "train_seconds": 0.0,
+        "costs": {},
+        "quality": {},
+    }
     if job.checkpoint:
         summary |= _restore(gan, job.checkpoint)
-    summary |= {"parallel": config.parallel.name, "devices": layout.count, "data": data.info.description}
+    summary |= {
+        "parallel": config.parallel.name,
+        "devices": gan.layout.count,
+        "data": data.info.description,
+    }
 
     with stop.handlers_restored():
         stop.listen()
@@ -98,7 +114,8 @@ def _restore(gan: Gan, content: bytes) -> Summary:
 
 def _farewell(job: Job, summary: Summary) -> str:
     if summary["status"] == "finished":
-        return f"Finished {summary['iteration']} iterations in {summary['train_seconds']:.0f} s: {job.folder}"
+        seconds = summary["train_seconds"]
+        return f"Finished {summary['iteration']} iterations in {seconds:.0f} s: {job.folder}"
     return (
         f"Run interrupted at iteration {summary['iteration']}, and saved. To go on:\n"
         f"  {job.resume_command}"

@@ -1,0 +1,1 @@
+"""Measurements. Run each from the root of the clone: python -m benchmarks.NAME"""

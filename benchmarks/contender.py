@@ -1,0 +1,115 @@
+"""One trainer in a process of its own, so that its allocator and its peak memory are its own.
+
+python -m benchmarks.contender textbook|wgan [KEY=VALUE ...] times one turn for each line of input.
+"""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+
+import torch
+
+from benchmarks.textbook import Textbook
+from wgan.commands.launch import launch
+from wgan.commands.overrides import compose
+from wgan.config import Config, parse
+from wgan.data.published import load_subset
+from wgan.machine import usable_cores
+from wgan.parallel.layout import node_devices
+from wgan.parallel.world import World
+from wgan.run.loop import set_up
+
+WARM_UP_STEPS = 3
+TURN_SECONDS = 0.7
+
+
+def serve(world: World, kind: str, config: Config) -> None:
+    data = load_subset()
+    if kind == "textbook":
+        device = node_devices(config)[0]
+        torch.set_num_threads(config.threads or usable_cores())
+        torch.backends.cudnn.benchmark = config.cuda.autotune
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.cuda.tf32
+        step = Textbook(config, data, device).step
+    else:
+        gan = set_up(world, config, data)
+        step, device = gan.step, gan.layout.device
+
+    def seconds_each(steps: int) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            step()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / steps
+
+    seconds = min(seconds_each(1) for _ in range(WARM_UP_STEPS))
+    steps = world.broadcast(max(1, round(TURN_SECONDS / seconds)), 0)
+    while True:
+        if world.rank == 0:
+            print(json.dumps([seconds, _peak_bytes(device)]), flush=True)
+        if not world.broadcast(world.rank == 0 and sys.stdin.readline(), 0):
+            return
+        seconds = seconds_each(steps)
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+@dataclass
+class Result:
+    seconds: list[float] = field(default_factory=list)  # for an iteration, in each round
+    peak_bytes: int = 0
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
+
+def take_turns(contenders: list[str], rounds: int) -> list[Result]:
+    """Time each contender in each round, so that a noisy moment falls on all of them."""
+    command = [sys.executable, "-m", "benchmarks.contender"]
+    pipe = subprocess.PIPE
+    processes = [
+        subprocess.Popen(command + words.split(), stdin=pipe, stdout=pipe) for words in contenders
+    ]
+    results = [Result() for _ in contenders]
+    try:
+        for process in processes:
+            _answer(process)  # all have warmed up before the first is timed
+        for _ in range(rounds):
+            for process, result in zip(processes, results, strict=True):
+                assert process.stdin
+                process.stdin.write(b"\n")
+                process.stdin.flush()
+                seconds, result.peak_bytes = _answer(process)
+                result.seconds.append(seconds)
+    finally:
+        for process in processes:
+            process.communicate()
+    return results
+
+
+def _answer(process: subprocess.Popen[bytes]) -> tuple[float, int]:
+    assert process.stdout
+    if line := process.stdout.readline():
+        return json.loads(line)
+    sys.exit(f"This contender failed: {process.args!r}")
+
+
+if __name__ == "__main__":
+    from benchmarks import contender  # workers find `serve` by its module's real name
+
+    asked = parse(compose(sys.argv[2:]))
+    if asked.parallel.name == "ddp":
+        launch(len(node_devices(asked)), contender.serve, sys.argv[1], asked)
+    else:
+        serve(World(), sys.argv[1], asked)

@@ -1,0 +1,58 @@
+"""A real `wgan train`, in this process, with a clock on its steps and its evaluations."""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from wgan.algorithm import Gan
+from wgan.commands import train
+from wgan.run.recorder import Recorder
+
+
+@dataclass
+class TimedRun:
+    seconds: float = 0.0  # from the first step to the end
+    stepping: float = 0.0
+    evaluating: float = 0.0
+    scalars: dict[str, dict[int, float]] = field(default_factory=dict)
+    clock: dict[int, float] = field(default_factory=dict)  # seconds of stepping, by iteration
+
+
+def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
+    run, starts = TimedRun(), []
+    step, evaluate = Gan.step, Recorder.evaluate
+
+    def timed(function: Callable[..., None], *arguments: Any) -> float:
+        start = time.perf_counter()
+        function(*arguments)
+        return time.perf_counter() - start
+
+    def timed_step(gan: Gan) -> None:
+        if not starts:
+            starts.append(time.perf_counter())
+        run.stepping += timed(step, gan)
+        run.clock[gan.iteration] = run.stepping
+
+    def timed_evaluate(*arguments: Any) -> None:
+        run.evaluating += timed(evaluate, *arguments)
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        mock.patch.object(Gan, "step", timed_step),
+        mock.patch.object(Recorder, "evaluate", timed_evaluate),
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        train.main([*overrides, f"hydra.run.dir={folder or scratch}"])
+        run.seconds = time.perf_counter() - starts[0] if starts else 0.0
+        events = EventAccumulator(str(folder or scratch), {"scalars": 0}).Reload()
+        for tag in events.Tags()["scalars"]:
+            run.scalars[tag] = {event.step: event.value for event in events.Scalars(tag)}
+    return run

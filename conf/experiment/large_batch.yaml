@@ -1,0 +1,10 @@
+# @package _global_
+# Every part of a run, in seconds.
+train:
+  iterations: 40
+log:
+  every: 10
+  sample_every: 20
+  evaluate_samples: 200
+checkpoint:
+  every: 20

@@ -1,0 +1,90 @@
+"""Real torchrun agents on loopback. Two nodes are two agents in separate folders."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.harness import (
+    TORCHRUN,
+    TRAIN,
+    alive,
+    arguments,
+    free_port,
+    gap,
+    state,
+    summary,
+    wait_until,
+    write_images,
+)
+
+EXACT = ("parallel.exact=true", "parallel.micro_batch=4", "train.decay=0")
+
+
+@pytest.fixture(autouse=True)
+def on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def meeting():
+    return "--master-addr", "127.0.0.1", "--master-port", free_port()
+
+
+def nodes(start, *each, folders=("a", "b")):
+    address, agents = meeting(), []
+    for rank, (folder, overrides) in enumerate(zip(folders, each, strict=True)):
+        Path(folder).mkdir(exist_ok=True)
+        options = ("--nnodes", 2, "--node-rank", rank, *address)
+        agents.append(start(*TORCHRUN, *options, TRAIN[1], "parallel=ddp", *overrides, cwd=folder))
+    return agents
+
+
+def test_two_nodes_train_and_resume_without_a_shared_folder(start, train):
+    for agent in nodes(start, *[arguments(*EXACT)] * 2):
+        agent.succeed()
+    (run,) = Path("a/outputs").iterdir()
+    assert not list(Path("b").glob("outputs/*"))
+    assert summary(run)["devices"] == 2 and len(list(run.glob("events.*"))) == 1
+
+    # The node that has the checkpoint is no longer the first.
+    run.rename("a/run")
+    again = ("resume=auto", "hydra.run.dir=run", "train.iterations=7", "device=cpu")
+    outputs = [agent.succeed() for agent in nodes(start, again, again, folders=("b", "a"))]
+    assert "Resuming at iteration 4" in outputs[0] and "ITER" not in outputs[1]
+    assert gap(state(train(*EXACT, "train.iterations=7")), state("b/run")) == 0
+
+
+@pytest.mark.parametrize("what", ["config", "data"])
+def test_nodes_that_differ_are_refused(start, what):
+    write_images("a/images")
+    write_images("b/images", seed=int(what == "data"))
+    first = arguments("data=folder", "data.root=images")
+    second = [*first, "train.lr=0.5"] if what == "config" else first
+    for agent in nodes(start, first, second):
+        result = agent.result()
+        key = "train.lr" if what == "config" else "data.root"
+        assert result.status != 0 and f"differ: {key}" in result.output, result.output
+    assert not list(Path().glob("*/outputs/*"))
+
+
+def test_several_workers_need_ddp(start):
+    result = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *arguments()).result()
+    assert result.status != 0 and result.output.count("Add parallel=ddp") == 1, result.output
+
+
+def test_a_restart_after_a_killed_worker_ends_with_the_same_weights(start, train):
+    common = (*EXACT, "train.iterations=60", "checkpoint.every=5")
+    overrides = arguments(*common, "parallel=ddp", "resume=auto", "hydra.run.dir=run")
+    options = ("--nproc-per-node", 2, "--max-restarts", 1, *meeting())
+    agent = start(*TORCHRUN, *options, TRAIN[1], *overrides).wait_for("ITER 7:")
+    next(worker for worker in agent.children() if worker.environ()["RANK"] == "1").kill()
+    assert "Resuming at iteration" in agent.succeed()
+    assert gap(state(train(*common, folder="whole")), state("run")) == 0
+
+
+def test_no_worker_outlives_a_killed_agent(start):
+    overrides = arguments("parallel=ddp", "train.iterations=1e6")
+    agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *overrides)
+    workers = agent.wait_for("ITER 2:").children()
+    assert len(workers) == 2 and len(list(Path("outputs").iterdir())) == 1
+    agent.popen.kill()
+    wait_until(lambda: not any(map(alive, workers)))

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.harness import arguments, config_of, net
+from wgan.commands.overrides import compose
+from wgan.config import flatten, parse, to_dict
+from wgan.config.parse import keys
+
+BAD = [
+    ("train.batch_size=0", "train.batch_size must be a whole number of at least 1, not 0"),
+    ("train.batch_size=true", "train.batch_size must be a whole number"),
+    ("train.iterations=2.5", "train.iterations must be a whole number"),
+    ("train.lr=-1", "train.lr must be a number above 0"),
+    ("train.lr=nan", "train.lr must be a number above 0"),
+    ("train.lr=fast", "train.lr must be a number above 0"),
+    ("train.betas=[0.5]", "train.betas must be two numbers"),
+    ("train.betas=0,0.9", r"add -m; for a list write \[a,b\]"),
+    ("train.lrr=1", r"train.lrr is not a config key. Did you mean train.lr\?"),
+    ("+train.lrr=1", "train.lrr is not a config key"),
+    ("lr=1", r"Did you mean train.lr\?"),
+    ("~train.lr", "train.lr is missing"),
+    ("train=3", "train is a group of keys"),
+    ("ddp", "Write KEY=VALUE"),
+    ("parallel=tpu", "parallel must be ddp or dp or single"),
+    ("experiment=papr", "experiment must be .*paper"),
+    ("precision=16", "precision must be fp32 or fp64 or bf16 or fp16"),
+    ("seed=${nothing}", "nothing"),
+    ("loss.clip=0.1", "belongs to loss=clip"),
+    ("data=folder", "needs data.root"),
+    ("data.size=64", "for data=folder"),
+    ("parallel.devices=2", "Add parallel=dp or parallel=ddp"),
+    ("parallel=dp parallel.devices=[0,1]", "names GPUs"),
+    ("parallel=ddp parallel.devices=3 train.batch_size=2", "fewer samples than the 3 devices"),
+    ("parallel=dp compile=true", "single or ddp"),
+    ("parallel.exact=true compile=true", "Turn one of them off"),
+    ("model.critic.norm=layer", "model.critic.norm must be none or group or batch"),
+    ("model.critic.filters=0", "model.critic.filters must be"),
+    ("+model.critic.widht=3", "model.critic.widht is no keyword"),
+    ("model.critic.width=3", r"write \+model.critic.width"),
+    ("parallel=ddp model.critic.norm=batch", "critic has BatchNorm.*model.critic.norm=group"),
+    ("model.generator.norm=batch parallel.micro_batch=4", "whole batch.*parallel.micro_batch"),
+    ("model.generator.norm=batch parallel.exact=true", "whole batch.*parallel.exact"),
+    ("model.critic._target_=nowhere.Critic", "cannot import nowhere.Critic"),
+    (net("generator", "Flat"), "must return 5×1×28×28, but Flat returns 5×784"),
+    (net("critic", "TwoScores"), "must return 5 or 5×1, but TwoScores returns 5×2"),
+    (net("critic", "Critic") + " model.conditional=true", "fails on an input .* and its labels"),
+    ("resume=nowhere", "nowhere does not exist"),
+    ("data.root=nowhere", "data.root: no MNIST in"),
+]
+
+
+@pytest.mark.parametrize(("overrides", "message"), BAD)
+def test_bad_input_is_a_short_error_that_leaves_nothing(refused, overrides, message):
+    output = refused(message, "train", *arguments(*overrides.split()))
+    assert len(output.splitlines()) == 1
+    assert not list(Path().glob("outputs/*"))
+
+
+def test_gpus_that_are_not_there(refused, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    refused("torch sees no GPU", "train", "device=cuda")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    refused("needs GPU 2, but torch sees only 2", "train", "parallel=ddp", "parallel.devices=3")
+
+
+def test_no_compiler(refused, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    refused("needs a compiler", "train", *arguments("compile=true"))
+
+
+def test_numbers_are_read_as_people_write_them(train):
+    iterations = config_of("train.iterations=1e4").train.iterations
+    assert iterations == 10_000 and type(iterations) is int
+    assert (train("train.betas=[0,0.9]") / "summary.json").exists()
+
+
+@pytest.mark.parametrize("experiment", ["paper", "smoke", "large_batch"])
+@pytest.mark.parametrize("loss", ["gp", "clip"])
+def test_every_experiment_survives_saving(experiment, loss):
+    config = parse(compose([f"experiment={experiment}", f"loss={loss}"]))
+    assert parse(to_dict(config)) == config
+
+
+def test_the_papers_settings():
+    values = flatten(compose(["experiment=paper"]))
+    expected = {"iterations": 200_000, "batch_size": 50, "critic_steps": 5, "lr": 1e-4}
+    expected |= {"betas": [0.5, 0.9], "decay": 0, "average": 0}
+    assert {key: values[f"train.{key}"] for key in expected} == expected
+    assert (values["loss.penalty_weight"], values["model.latent_size"]) == (10, 128)
+
+
+def test_help_explains_every_key(wgan):
+    output = " ".join(wgan("train", "--help").output.split())
+    for key, field in keys():
+        assert f"{key}=" in output and field.metadata["meaning"] in output

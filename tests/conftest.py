@@ -1,0 +1,75 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.harness import ROOT, Process, Result, arguments
+from wgan.commands.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test sees the user's cache, and processes that tests start can import tests.nets."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["PYTHONPATH"] = str(ROOT)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def wgan(capfd):
+    """The command line, in this process."""
+
+    def call(*words):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(word) for word in words])
+        return Result(ended.value.code or 0, "".join(capfd.readouterr()))
+
+    return call
+
+
+@pytest.fixture
+def train(wgan):
+    """A short run that must succeed. Returns its folder."""
+
+    def call(*overrides, folder="run"):
+        result = wgan("train", *arguments(*overrides, f"hydra.run.dir={folder}"))
+        assert result.status == 0, result.output
+        return Path(folder).resolve()
+
+    return call
+
+
+@pytest.fixture
+def refused(wgan):
+    """A command that must end with a short error which matches `pattern`."""
+
+    def call(pattern, *words):
+        result = wgan(*words)
+        assert result.status == 1, result.output
+        assert re.search(pattern, result.output, re.DOTALL), result.output
+        assert "Traceback" not in result.output
+        return result.output
+
+    return call
+
+
+@pytest.fixture
+def start():
+    """Real processes. Whatever a test leaves running is ended."""
+    started = []
+
+    def call(*command, **options):
+        started.append(Process(*command, **options))
+        return started[-1]
+
+    yield call
+    for process in started:
+        process.end()

@@ -1,0 +1,175 @@
+"""What the tests share: short configs, real processes, and readers for a run folder."""
+
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from PIL import Image
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+
+from wgan import checkpoint
+from wgan.commands.overrides import compose, key_of
+from wgan.config import parse
+from wgan.data.published import load_subset
+from wgan.parallel.world import World
+from wgan.run.loop import set_up
+from wgan.run.rehearsal import compare, rehearse
+
+ROOT = Path(__file__).parent.parent
+TRAIN = (sys.executable, ROOT / "train.py")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+SHORT = (
+    "device=cpu",
+    "threads=1",
+    "data.download=false",
+    "train.iterations=4",
+    "train.batch_size=10",
+    "log.every=1",
+    "log.evaluate_every=0",
+)
+PATIENCE = 180  # a bound on a hang, and no measure of speed
+
+subset = cache(load_subset)
+
+
+def arguments(*overrides):
+    """`SHORT`, less what `overrides` replace. Flags stay in front."""
+    given = [str(override) for override in overrides]
+    return [*given, *(o for o in SHORT if key_of(o) not in map(key_of, given))]
+
+
+@cache
+def config_of(*overrides):
+    return parse(compose(arguments(*overrides)))
+
+
+def gan_of(*overrides):
+    return set_up(World(), config_of(*overrides), subset())
+
+
+def trace_of(*overrides):
+    return rehearse(World(), config_of(*overrides), subset())
+
+
+def gap(expected, actual):
+    return compare(expected, actual, 0).largest
+
+
+def net(role, name):
+    return f"model.{role}._target_=tests.nets.{name}"
+
+
+def last(run):
+    return torch.load(Path(run) / "checkpoints" / "last.pt", weights_only=True)
+
+
+def state(run):
+    """Every tensor of the last checkpoint."""
+    return dict(checkpoint.tensors(last(run)))
+
+
+def summary(run):
+    return json.loads((Path(run) / "summary.json").read_text())
+
+
+def events(run):
+    """Each tag's (step, value) records as the files hold them, with nothing purged."""
+    found = {}
+    for path in sorted(Path(run).glob("events.out.tfevents.*")):
+        for event in LegacyEventFileLoader(str(path)).Load():
+            for value in event.summary.value:
+                found.setdefault(value.tag, []).append((event.step, value))
+    return found
+
+
+def curve(run, tag):
+    return [(step, value.simple_value) for step, value in events(run)[tag]]
+
+
+def write_images(folder, count=12, classes=(), size=(20, 24), seed=0):
+    random = np.random.default_rng(seed)
+    for i in range(count):
+        path = Path(folder, classes[i % len(classes)] if classes else "", f"{i:02d}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(random.integers(256, size=(*size, 3), dtype=np.uint8)).save(path)
+    return Path(folder).resolve()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@dataclass
+class Result:
+    status: int
+    output: str
+
+
+class Process:
+    def __init__(self, *command, **options):
+        self.log = tempfile.NamedTemporaryFile()  # noqa: SIM115
+        self.popen = psutil.Popen(
+            [str(word) for word in command],
+            stdout=self.log,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
+        )
+        self.seen = set()
+
+    @property
+    def output(self):
+        return Path(self.log.name).read_text()
+
+    def children(self):
+        found = self.popen.children(recursive=True)
+        self.seen.update(found)
+        return found
+
+    def wait_for(self, text, times=1):
+        wait_until(lambda: self.output.count(text) >= times or self.popen.poll() is not None)
+        assert self.output.count(text) >= times, self.output
+        return self
+
+    def result(self):
+        return Result(self.popen.wait(PATIENCE), self.output)
+
+    def succeed(self):
+        result = self.result()
+        assert result.status == 0, result.output
+        return result.output
+
+    def end(self):
+        with suppress(psutil.NoSuchProcess):
+            self.children()
+        for process in (self.popen, *self.seen):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.popen.wait()
+        self.log.close()

@@ -1,0 +1,144 @@
+"""The guarantee, and that its tests fail when the bugs they guard against are put back."""
+
+import threading
+from contextlib import nullcontext
+from functools import cache
+from unittest import mock
+
+import pytest
+import torch
+
+from tests.harness import config_of, gan_of, gap, net, subset, trace_of
+from wgan.commands.launch import launch
+from wgan.parallel import dp, exact
+from wgan.parallel.share import Share
+from wgan.parallel.world import World
+from wgan.run.rehearsal import rehearse
+
+SMALL = tuple(
+    f"model.{role}.{key}" for role in ("generator", "critic") for key in ("filters=4", "units=8")
+)
+FP64 = ("precision=fp64", "log.gradients=true", "train.batch_size=11", *SMALL)
+EXPERIMENTS = {
+    "default, batch 50": ("precision=fp64", "log.gradients=true", "train.batch_size=50"),
+    "gp": FP64,
+    "clip": (*FP64, "loss=clip", "train.critic_steps=2"),
+    "conditional": (*FP64, "model.conditional=true"),
+    "own networks": (*FP64, net("generator", "Generator"), net("critic", "Critic")),
+    "batch norm": (*FP64, "model.generator.norm=batch"),
+    "batch norm in both": (
+        *FP64,
+        "loss=clip",
+        "model.generator.norm=batch",
+        "model.critic.norm=batch",
+    ),
+}
+CASES = [(name, ()) for name in EXPERIMENTS]
+CASES += [(name, (f"parallel.micro_batch={n}",)) for name, n in [("gp", 1), ("gp", 3), ("clip", 2)]]
+CASES += [("own networks", ("parallel.exact=true", "parallel.micro_batch=2"))]
+EXACT = [
+    ("train.batch_size=40",),  # slices of 16, 16 and 8: with 4 devices, one has none
+    ("parallel.micro_batch=3", "model.conditional=true", "log.gradients=true", *SMALL),
+    ("parallel.micro_batch=4", "loss=clip", "train.critic_steps=1", *SMALL),
+    ("parallel.micro_batch=4", "precision=bf16", *SMALL),
+    ("parallel.micro_batch=4", "precision=fp16", *SMALL),
+]
+EXACT = [("parallel.exact=true", "threads=2", *overrides) for overrides in EXACT]
+HALF = [(f"precision={precision}", "train.lr=1e-5", *SMALL) for precision in ("bf16", "fp16")]
+
+single = cache(trace_of)
+
+
+def with_bug(bug):
+    forward = Share.forward
+
+    def local_mean(self, factor, *batch):
+        """A mean over each device's own samples, which is right for even shards only."""
+        return forward(self, factor * (11 / 3) / len(batch[0]), *batch)
+
+    return {
+        "local means": mock.patch.object(Share, "forward", local_mean),
+        "local statistics": mock.patch("wgan.parallel.batch_norm.batch_norms", lambda _: []),
+        None: nullcontext(),
+    }[bug]
+
+
+def rehearse_with_bugs(world, tasks):
+    traces = []
+    for config, bug in tasks:
+        with with_bug(bug):
+            traces.append(rehearse(world, config, subset()))
+    return traces
+
+
+def traces(mode, devices, tasks):
+    layout = (f"parallel={mode}", f"parallel.devices={devices}")
+    tasks = [(config_of(*overrides, *layout), bug) for overrides, bug in tasks]
+    if mode == "ddp":
+        return launch(devices, rehearse_with_bugs, tasks)
+    return rehearse_with_bugs(World(), tasks)
+
+
+@pytest.mark.parametrize("devices", [2, 3, 4])
+@pytest.mark.parametrize("mode", ["dp", "ddp"])
+def test_every_layout_trains_as_single_does(mode, devices):
+    # (overrides of single, overrides of the others, tolerance)
+    rows = [(EXPERIMENTS[name], (*EXPERIMENTS[name], *extra), 1e-8) for name, extra in CASES]
+    rows += [(overrides, overrides, 0) for overrides in EXACT]
+    rows += [(overrides, overrides, 0.02) for overrides in HALF if devices == 2]
+    found = traces(mode, devices, [(overrides, None) for _, overrides, _ in rows])
+    for (reference, overrides, tolerance), trace in zip(rows, found, strict=True):
+        assert gap(single(*reference), trace) <= tolerance, overrides
+
+
+@pytest.mark.parametrize(("name", "extra"), [case for case in CASES if case[1]])
+def test_slices_on_one_device(name, extra):
+    assert gap(single(*EXPERIMENTS[name]), trace_of(*EXPERIMENTS[name], *extra)) <= 1e-8
+
+
+@pytest.mark.parametrize("mode", ["dp", "ddp"])
+def test_the_bugs_would_be_caught(mode):
+    plain_float32 = ("parallel.micro_batch=3", *SMALL)
+    tasks = [(FP64, "local means"), (EXPERIMENTS["batch norm"], "local statistics")]
+    *buggy, rounded = traces(mode, 3, [*tasks, (plain_float32, None)])
+    for (overrides, _), trace in zip(tasks, buggy, strict=True):
+        assert gap(single(*overrides), trace) > 1e-3
+    assert gap(single(*plain_float32), rounded) > 0  # equal bits are exact mode's doing
+
+
+def test_dp_runs_real_replicas_in_threads():
+    seen = []
+
+    class Spy(torch.nn.Linear):
+        def forward(self, x):
+            seen.append((threading.get_ident(), self.weight.is_leaf, list(self.parameters())))
+            meeting.wait(60)
+            return super().forward(x), {"x": x}
+
+    meeting, module = threading.Barrier(3), Spy(1, 1)
+    parallel = dp.CpuDataParallel(module, 3)
+    parallel(*[(torch.ones(1),)] * 3)[0].sum().backward()
+    assert isinstance(parallel, torch.nn.DataParallel) and module.weight.grad == 3
+    assert len({thread for thread, _, _ in seen}) == 3
+    assert all(not leaf and not parameters for _, leaf, parameters in seen)
+
+
+def test_one_failing_replica_does_not_leave_the_others_waiting():
+    gan = gan_of("parallel=dp", "model.generator.norm=batch", "train.batch_size=5")
+
+    def fail_in_the_second(layer, inputs):
+        if len(inputs[0]) == 2:
+            raise ValueError("the real cause")
+
+    gan.networks.generator.register_forward_pre_hook(fail_in_the_second)
+    with pytest.raises(ValueError, match="the real cause"):
+        gan.step()
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -1e9])
+def test_exact_mode_never_wraps_around(value):
+    gan = gan_of("parallel.exact=true")
+    assert isinstance(gan.critic.mode, exact.Exact)
+    gan.critic.weights[0].register_hook(lambda gradient: gradient + value)
+    gan.critic.mode.backward(gan.draws.for_critic(0, 0), gan.critic.one)
+    assert all(weight.grad.isnan().all() for weight in gan.critic.weights)

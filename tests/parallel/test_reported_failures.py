@@ -1,0 +1,175 @@
+"""The failures of docs/failures.md: the naive way goes wrong, and ours does not."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+from tests.harness import config_of, gan_of, gap, subset, trace_of
+from wgan import UserError
+from wgan.commands.launch import launch
+from wgan.parallel import distribute
+from wgan.parallel.dp import CpuDataParallel
+from wgan.parallel.layout import occupy
+from wgan.parallel.world import World
+from wgan.run.health import check_weights
+from wgan.run.loop import set_up
+
+
+class Naive(nn.Module):
+    """Runs `body(network, x)` in each replica."""
+
+    def __init__(self, network, body):
+        super().__init__()
+        self.network, self.body = network, body
+
+    def forward(self, x):
+        return self.body(self.network, x), {}
+
+
+def on_two_replicas(network, body, x):
+    return CpuDataParallel(Naive(network, body), 2)(*((part,) for part in x.chunk(2)))[0]
+
+
+def test_1_backward_in_forward_leaks_into_the_real_weights():
+    def inner_backward(critic, x):
+        x = x.detach().requires_grad_()
+        critic(x).sum().backward()
+        return x.grad
+
+    gan, x = gan_of(), torch.rand(4, 1, 28, 28)
+    ours = on_two_replicas(gan.networks, lambda pair, x: pair.input_gradient(x, None), x)
+    assert all(weight.grad is None for weight in gan.networks.parameters())
+    naive = on_two_replicas(gan.networks.critic, inner_backward, x)
+    assert all(weight.grad.any() for weight in gan.critic.weights)
+    torch.testing.assert_close(ours, naive)
+
+
+def test_2_a_large_batch_has_the_same_cost_on_one_device_and_three():
+    """PyTorch has long mended this one, so there is no naive way left that fails."""
+    large = ("train.batch_size=512", "parallel.exact=true", "parallel.micro_batch=128")
+    one, three = trace_of(*large), trace_of(*large, "parallel=dp", "parallel.devices=3")
+    assert gap(one, three) == 0 and abs(three["cost/D at iteration 5"]) < 100
+
+
+class Toy(nn.Module):
+    def __init__(self, second_order):
+        super().__init__()
+        self.second_order, self.d, self.g = second_order, nn.Linear(2, 1), nn.Linear(1, 2)
+        for layer, weight, bias in (self.d, 2, -1), (self.g, 4, 1):
+            nn.init.constant_(layer.weight, weight)
+            nn.init.constant_(layer.bias, bias)
+
+    def forward(self, z):
+        if not self.second_order:
+            return {"cost": self.d(self.g(z))[:, 0]}
+        costs = []
+        for score in self.d(self.g(z))[:, 0]:
+            gradients = torch.autograd.grad(score, (self.d.weight, self.d.bias), create_graph=True)
+            costs.append(sum(gradient.sum() for gradient in gradients))
+        return {"cost": torch.stack(costs)}
+
+
+def known_answer(world, config, latents):
+    layout, z, found = occupy(config, world), torch.tensor(latents)[:, None], []
+    for toy, part in (Toy(False), "d"), (Toy(True), "g"):
+        trained = getattr(toy, part)
+        terms = distribute(toy, trained, config, layout).backward((z,), torch.ones(()))
+        found += [
+            terms[0]["cost"][0].item(),
+            *(w.grad.flatten().tolist() for w in trained.parameters()),
+        ]
+    return found
+
+
+def known_answers_and_the_naive_way(world, config):
+    toy = Toy(False)
+    score = DistributedDataParallel(toy)(torch.tensor([[1.0 + 2 * world.rank]]))["cost"]
+    score.sum().backward(create_graph=True)
+    second = toy.d.weight.grad.sum() + toy.d.bias.grad.sum()
+    toy.g.zero_grad()
+    if second.requires_grad:
+        second.backward()
+    naive = None if toy.g.weight.grad is None else toy.g.weight.grad.flatten().tolist()
+    return known_answer(world, config, [1.0, 1.0]), known_answer(world, config, [1.0, 3.0]), naive
+
+
+# D(G(z)) of the first sample, its gradient for D; then their sum, and its gradient for G.
+AT_1 = [19, [5, 5], [1], 11, [1, 1], [1, 1]]
+AT_1_AND_3 = [19, [9, 9], [1], 11, [2, 2], [1, 1]]
+
+
+@pytest.mark.parametrize("mode", ["single", "dp"])
+@pytest.mark.parametrize("exact", ["false", "true"])
+def test_3_known_answer_in_one_process(mode, exact):
+    config = config_of(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
+    assert known_answer(World(), config, [1.0, 1.0]) == AT_1
+    assert known_answer(World(), config, [1.0, 3.0]) == AT_1_AND_3
+
+
+def test_3_a_second_backward_under_ddp():
+    same, different, naive = launch(2, known_answers_and_the_naive_way, config_of("parallel=ddp"))
+    assert (same, different) == (AT_1, AT_1_AND_3)
+    assert naive != [2, 2]
+
+
+def test_4_batch_norm_sees_only_its_replicas_share():
+    """That ours matches in every mode, buffers too, is in test_equivalence."""
+    gan = gan_of("model.generator.norm=batch", "parallel=dp", "precision=fp64")
+    (z,) = gan.draws.for_generator(0)
+    whole, naive = (copy.deepcopy(gan.networks) for _ in range(2))
+    expected = whole.generate(z, None)
+    split = on_two_replicas(naive.generator, lambda network, z: network(z), z)
+    assert (split - expected).abs().max() > 1e-2
+    (terms,) = gan.generator.mode.backward((z,), gan.generator.one)
+    torch.testing.assert_close(terms["cost"], -whole.score(expected, None).detach())
+
+
+class Hooked(nn.Conv2d):
+    def __init__(self):
+        super().__init__(1, 2, 3)
+        self.register_buffer("average", torch.zeros(2))
+
+    def forward(self, x):
+        def remember(gradient):
+            self.average = 0.99 * self.average + 0.01 * gradient.sum((0, 2, 3))
+
+        output = super().forward(x)
+        output.register_hook(remember)
+        return output
+
+
+def test_5_a_hooks_buffer_stays_zero():
+    layer, x = Hooked(), torch.rand(4, 1, 5, 5)
+    on_two_replicas(layer, lambda network, x: network(x), x).sum().backward()
+    assert not layer.average.any()
+    layer(x).sum().backward()
+    assert layer.average.all()
+
+    gan = gan_of("parallel=dp", "log.gradients=true")
+    gan.step()
+    assert all(average.any() for average in gan.gradient_averages().values())
+
+
+def overflow_on_one_rank_then_drift(world, config):
+    gan = set_up(world, config, subset())
+    gan.critic.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
+    weight = gan.critic.weights[0]
+    before = weight.detach().clone()
+    hook = weight.register_hook(lambda g: g + (torch.inf if world.rank == 1 else 0))
+    gan.step()
+    skipped = torch.equal(weight, before), gan.critic.scaler.get_scale()
+    hook.remove()
+    gan.step()
+    check_weights(gan)
+    weight.data[0, 0, 0, 0] += 1e-6 * world.rank
+    with pytest.raises(UserError, match=r"drifted apart.*critic\.0\.weight differs"):
+        check_weights(gan)
+    return world.gather((*skipped, torch.equal(weight, before)))
+
+
+def test_ranks_skip_an_fp16_step_together_and_notice_drift():
+    config = config_of("parallel=ddp", "precision=fp16")
+    assert launch(2, overflow_on_one_rank_then_drift, config) == [(True, 32.0, False)] * 2

@@ -1,0 +1,137 @@
+"""Real processes meet real signals, full disks and dying peers."""
+
+import os
+import re
+import resource
+import shlex
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.harness import TRAIN, alive, arguments, gap, last, net, state, summary, wait_until
+from wgan import checkpoint
+
+ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
+
+
+@pytest.mark.parametrize(
+    ("mode", "number"),
+    [
+        ("single", signal.SIGINT),
+        ("dp", signal.SIGTERM),
+        ("ddp", signal.SIGINT),
+        ("ddp", signal.SIGTERM),
+    ],
+)
+def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode, number):
+    exact = ("parallel.exact=true", "parallel.micro_batch=4")
+    process = start(*TRAIN, *arguments(*ENDLESS, f"parallel={mode}", *exact)).wait_for("ITER 2:")
+    workers = process.children()
+    os.killpg(process.popen.pid, number)
+    result = process.result()
+    assert result.status == 128 + number and "Traceback" not in result.output, result.output
+    assert not any(map(alive, workers))
+    stopped = summary("run")["iteration"]
+    assert summary("run")["status"] == "interrupted" and last("run")["iteration"] == stopped
+
+    command = shlex.split(result.output.splitlines()[-1])
+    assert command[:3] == ["python", str(TRAIN[1]), f"resume={Path('run').resolve()}"]
+    assert f"parallel={mode}" in command
+    total = f"train.iterations={stopped + 2}"
+    assert wgan("train", *command[2:], "parallel=single", total).status == 0
+    assert gap(state(train(total, "train.decay=0", *exact, folder="whole")), state("run")) == 0
+
+
+@pytest.mark.parametrize("how", ["parallel=single", "parallel=ddp", "sweep=side_by_side"])
+def test_a_signal_ends_a_sweep(start, how):
+    pool = how.startswith("sweep")
+    overrides = ("-m", "seed=0,1,2", how, *ENDLESS[:2], "hydra.sweep.dir=sweep")
+    process = start(*TRAIN, *arguments(*overrides, *["hydra.launcher.n_jobs=2"] * pool))
+    process.wait_for("ITER 2:", 1 + pool).popen.terminate()
+    result = process.result()
+    assert result.status == 128 + signal.SIGTERM and "Traceback" not in result.output, result.output
+    runs = [path.parent for path in Path("sweep").glob("*/train.log")]
+    assert [summary(run)["status"] for run in runs] == ["interrupted"] * (1 + pool)
+    assert all(last(run)["iteration"] == summary(run)["iteration"] for run in runs)
+
+
+@pytest.mark.parametrize("mode", ["single", "ddp"])
+def test_kill_9_during_a_save(start, wgan, mode):
+    process = start(*TRAIN, *arguments(*ENDLESS, f"parallel={mode}", "checkpoint.every=1"))
+    workers = process.wait_for("ITER 3:").children()
+    partial = Path("run/checkpoints/.last.pt.partial")
+    while not partial.exists():
+        assert process.popen.poll() is None
+    process.popen.kill()
+    wait_until(lambda: not any(map(alive, workers)))
+    total = last("run")["iteration"] + 1
+    assert wgan("train", "resume=run", f"train.iterations={total}").status == 0
+    assert summary("run")["iteration"] == total and not list(partial.parent.glob(".*"))
+
+
+def test_a_killed_worker_ends_the_job(start):
+    process = start(*TRAIN, *arguments(*ENDLESS, "parallel=ddp")).wait_for("ITER 2:")
+    workers = {worker.environ()["RANK"]: worker for worker in process.children()}
+    workers["1"].kill()
+    result = process.result()
+    assert result.status == 1 and "Traceback" not in result.output, result.output
+    assert result.output.count("Error") == 1 and "worker 1 was killed by SIGKILL" in result.output
+    assert not alive(workers["0"])
+
+
+def test_a_raising_worker_is_reported_once(wgan):
+    result = wgan("train", *arguments(*ENDLESS, "parallel=ddp", net("critic", "Failing")))
+    assert result.status == 1 and "in worker 1" in result.output
+    assert result.output.count("ValueError: the fault of rank one") == 1
+    assert result.output.count("Traceback") == 1
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("train.lr=1e3", "parallel=ddp"),
+        ("train.lr=1e30", "log.every=1000"),
+        ("train.lr=1e3", "parallel.exact=true"),
+        ("train.lr=1e3", "precision=fp16"),
+    ],
+)
+def test_divergence_stops_the_run_and_saves_nothing_bad(wgan, overrides):
+    result = wgan("train", *arguments(*ENDLESS, "checkpoint.every=1", *overrides))
+    assert result.status == 3 and re.search("diverged.*lower train.lr", result.output), (
+        result.output
+    )
+    assert summary("run")["status"] == "diverged"
+    for path in Path("run/checkpoints").glob("*.pt"):
+        assert all(t.isfinite().all() for _, t in checkpoint.tensors(checkpoint.read(path)))
+
+
+def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
+    run = train()
+    before = {path: path.read_bytes() for path in (run / "checkpoints").iterdir()}
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    result = start(*TRAIN, f"resume={run}", "train.iterations=6", preexec_fn=little_room).result()
+    assert result.status == 1 and "Traceback" not in result.output
+    assert re.search(r"cannot write .*last\.pt.*Free some space", result.output)
+    assert before == {path: path.read_bytes() for path in (run / "checkpoints").iterdir()}
+    assert summary(run)["status"] == "interrupted"
+
+
+def test_a_read_only_folder(train, start):
+    run = train()
+    run.chmod(0o555)
+    # root may write anywhere, unless it gives that right up.
+    as_user = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
+    result = start(*as_user, *TRAIN, f"resume={run}", "train.iterations=6").result()
+    assert result.status == 1 and "Traceback" not in result.output
+    assert re.search("cannot write .*Permission denied", result.output), result.output
+    assert last(run)["iteration"] == 4
+
+
+def test_out_of_memory_suggests_what_then_works(refused, train):
+    greedy = (net("critic", "Greedy"), "log.sample_every=0")
+    refused("out of memory.*parallel.micro_batch", "train", *arguments(*greedy))
+    assert summary(train(*greedy, "parallel.micro_batch=5"))["status"] == "finished"

@@ -1,0 +1,77 @@
+import fcntl
+import os
+import pty
+import re
+import struct
+import subprocess
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from tests.harness import TRAIN, arguments, curve, events, gap, last, state, summary
+
+SCALARS = ("cost/D", "cost/G", "cost/wasserstein", "cost/penalty", "critic/gradient_norm")
+
+
+def test_a_run_folder(train):
+    run = train("train.iterations=5", "log.every=2", "log.sample_every=3", "log.gradients=true")
+    log = (run / "train.log").read_text()
+    assert re.findall(r"(?m)^ITER (\d): D cost -?\d+\.\d{3}, G cost -?\d+\.\d{3}$", log) == [*"245"]
+    pictures = sorted(path.name for path in (run / "samples").iterdir())
+    assert pictures == ["0000003.png", "0000005.png", "real.png"]
+    assert yaml.safe_load((run / ".hydra" / "config.yaml").read_text()) == last(run)["config"]
+
+    told, tags = summary(run), events(run)
+    assert [told[key] for key in ("status", "iteration", "parallel", "devices")] == [
+        "finished",
+        5,
+        "single",
+        1,
+    ]
+    for tag in SCALARS:
+        assert curve(run, tag)[-1] == (5, pytest.approx(told["costs"][tag]))
+    assert [step for step, _ in curve(run, "speed/images_per_second")] == [2, 4, 5]
+    assert {"samples/real", "samples/generated", "critic/input_gradient"} < tags.keys()
+    assert {
+        "config/text_summary",
+        "gradients/critic.0",
+        "gradients/critic.0/channels",
+    } < tags.keys()
+    assert all("subset" in str(place) for place in (log, told["data"], tags["data/text_summary"]))
+
+
+def test_a_terminal_gets_one_bar_with_the_costs():
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
+    command = [*TRAIN, *arguments("parallel=ddp")]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    assert process.returncode == 0
+    assert re.search(r"4/4 \[\d+:\d+<\d+:\d+.*D cost", shown.decode())
+    assert b"ITER" not in shown and shown.count(b"ddp: 2 workers on the CPU") == 1
+    assert b"Warning" not in shown
+
+
+def test_two_ddp_runs_at_once_on_loopback_only(start):
+    runs = [start(*TRAIN, *arguments("parallel=ddp", "train.iterations=100")) for _ in range(2)]
+    first = runs[0].wait_for("ITER 1:")
+    listening = [
+        connection.laddr.ip
+        for process in (first.popen, *first.children())
+        for connection in process.net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+    assert listening and set(listening) <= {"127.0.0.1", "::1"}
+    assert all(run.succeed().count("ITER 100:") == 1 for run in runs)
+    one, other = Path("outputs").iterdir()
+    assert len(list(one.glob("events.*"))) == 1 and summary(one)["devices"] == 2
+    assert gap(state(one), state(other)) == 0

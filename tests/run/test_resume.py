@@ -1,0 +1,152 @@
+import json
+import shutil
+import sys
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.harness import (
+    arguments,
+    curve,
+    free_port,
+    gap,
+    last,
+    net,
+    state,
+    summary,
+    wait_until,
+    write_images,
+)
+from wgan.run.folder import claim
+
+EIGHT = ("train.iterations=8", "checkpoint.every=3")
+
+
+def cut_short(run):
+    """A copy of `run` as a kill would leave it: logged up to 8, but saved only up to 3."""
+    copy = Path(shutil.copytree(run, "cut"))
+    (copy / "summary.json").unlink()
+    (copy / "checkpoints" / "0000003.pt").replace(copy / "checkpoints" / "last.pt")
+    return copy
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("log.gradients=true", "model.conditional=true", "parallel.micro_batch=4"),
+        ("loss=clip", "model.generator.norm=batch"),
+        ("precision=fp16", "train.batch_size=4"),
+        (net("critic", "Dropping"), "log.gradients=true"),
+    ],
+)
+def test_a_resume_has_the_uninterrupted_runs_bits(train, wgan, overrides):
+    whole = train(*EIGHT, *overrides)
+    cut = cut_short(whole)
+    result = wgan("train", f"resume={cut}", "threads=1", "device=cpu", "trust=true")
+    assert result.status == 0 and "Resuming at iteration 3" in result.output, result.output
+    assert gap(state(whole), state(cut)) == 0
+    assert curve(cut, "cost/D") == curve(whole, "cost/D")
+    assert not list(Path().glob("outputs/*"))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "mode", "tolerance"),
+    [
+        (("parallel.exact=true", "parallel.micro_batch=3"), "ddp", 0),
+        (("precision=fp64",), "dp", 1e-8),
+    ],
+)
+def test_a_resume_on_other_devices(train, wgan, overrides, mode, tolerance):
+    whole = train(*EIGHT, *overrides)
+    cut = cut_short(whole)
+    layout = (f"parallel={mode}", "parallel.devices=3", "device=cpu")
+    assert wgan("train", f"resume={cut}", *layout).status == 0
+    assert summary(cut)["devices"] == 3 and gap(state(whole), state(cut)) <= tolerance
+
+
+def test_what_is_inherited(train, wgan):
+    run = train(
+        "parallel=dp", "parallel.devices=3", "parallel.micro_batch=2", "loss=clip", "seed=7"
+    )
+    result = wgan("train", f"resume={run}", "train.iterations=6", "log.every=50", "loss.clip=0.05")
+    assert "train.iterations changes from 4 to 6" in result.output
+    config = last(run)["config"]
+    assert config["parallel"] == {
+        "name": "single",
+        "devices": None,
+        "micro_batch": 2,
+        "exact": False,
+    }
+    assert (config["threads"], config["seed"], config["loss"]["clip"]) == (None, 7, 0.05)
+    assert config["log"]["every"] == 50  # named, though it is the default
+
+
+def test_an_extended_run_follows_the_new_schedule(train):
+    """Up to iteration 2 the two schedules agree, and after it they do not."""
+    common = ("train.decay=0.5", "resume=auto")
+    whole = train("train.iterations=8", *common, folder="whole")
+    train("train.iterations=2", *common)
+    assert gap(state(whole), state(train("train.iterations=8", *common))) == 0
+
+
+def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused):
+    root = write_images("images")
+    run = train("data=folder", f"data.root={root}")
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    for override, key in [
+        ("model.latent_size=5", "model.latent_size"),
+        ("experiment=paper", "model."),
+        ("model.critic.norm=group", "model.critic.norm"),
+        ("data=mnist", "data.name"),
+        ("data.size=28", "data.size"),
+        ("loss=clip", "loss.name"),
+        ("seed=1", "seed"),
+        (f"data.root={write_images('others', seed=1)}", "data.root"),
+    ]:
+        refused(
+            f"{key}.*another experiment", "train", f"resume={run}", "train.iterations=9", override
+        )
+    refused("has done 4 already", "train", f"resume={run}", "train.iterations=3")
+    refused("already holds a run", "train", *arguments(f"hydra.run.dir={run}"))
+    with claim(run):
+        refused("another run is using", "train", f"resume={run}", "train.iterations=9")
+    finished = wgan("train", f"resume={run}")
+    assert finished.status == 0 and "already finished" in finished.output
+    assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+
+    moved = root.rename("moved")
+    assert wgan("train", f"resume={run}", "train.iterations=5", f"data.root={moved}").status == 0
+
+
+def test_auto_starts_again_after_a_kill_before_the_first_checkpoint(train):
+    run = train()
+    shutil.rmtree(run / "checkpoints")
+    assert [step for step, _ in curve(train("resume=auto"), "cost/D")] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("fast", ["true", "false"])
+def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, fast):
+    cut = cut_short(train(*EIGHT))
+    with next(cut.glob("events.*")).open("ab") as file:
+        file.write(b"half a record, as a kill leaves it")
+    assert wgan("train", f"resume={cut}", "train.lr=1e-4", "log.every=2").status == 0
+    port = free_port()
+    server = ("--logdir", cut, "--host", "127.0.0.1", "--port", port, "--load_fast", fast)
+    start(sys.executable, "-m", "tensorboard.main", *server)
+
+    def ask(path, body=None):
+        url = f"http://127.0.0.1:{port}/data/plugin/{path}"
+        with suppress(OSError), urllib.request.urlopen(url, body) as answer:
+            return json.load(answer)
+
+    def loaded():
+        points = ask("scalars/scalars?run=.&tag=cost/D") or []
+        return [step for _, step, _ in points] if points and points[-1][1] == 8 else None
+
+    assert wait_until(loaded) == [1, 2, 3, 4, 6, 8]
+    query = {"experimentName": "", "sliceSize": 9, "allowedStatuses": ["STATUS_UNKNOWN"]}
+    (trial,) = ask("hparams/session_groups", json.dumps(query).encode())["sessionGroups"]
+    assert trial["hparams"]["train.lr"] == 1e-4
+    assert "cost/D" in [metric["name"]["tag"] for metric in trial["metricValues"]]

@@ -1,0 +1,129 @@
+import pytest
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.harness import config_of, gan_of, gap, net, subset, trace_of
+from wgan.algorithm.gan import Gan, learning_rate
+from wgan.networks.prepare import prepare_networks
+from wgan.parallel import Layout
+from wgan.parallel.world import World
+from wgan.run.rehearsal import first_gradients
+
+
+def test_a_seed_repeats_and_another_differs():
+    assert gap(trace_of("seed=0"), trace_of("seed=0")) == 0
+    assert gap(trace_of("seed=0"), trace_of("seed=1")) > 0.01
+
+
+def test_the_rate_is_constant_and_then_falls_to_zero():
+    train = config_of("train.iterations=100", "train.lr=1", "train.decay=0.5").train
+    rates = [learning_rate(train, i) for i in (0, 50, 75, 99)]
+    assert rates == pytest.approx([1, 1, 0.5, 0.02])
+    assert learning_rate(config_of("experiment=paper").train, 3) == 1e-4
+
+
+@pytest.mark.parametrize(("decay", "first"), [(0.99, 0.1), (0.0, 0.0)])
+def test_the_average_warms_up(decay, first):
+    gan = gan_of(f"train.average={decay}")
+    weight = gan.generator.weights[0]
+    before = weight.detach().clone()
+    gan.step()
+    averaged = next(gan.average.network.parameters())
+    torch.testing.assert_close(averaged, first * before + (1 - first) * weight.detach())
+
+
+def test_clipping_bounds_the_critic_and_uses_rmsprop():
+    gan = gan_of("loss=clip", "loss.clip=0.02")
+    gan.step()
+    assert max(float(w.detach().abs().max()) for w in gan.critic.weights) == pytest.approx(0.02)
+    assert isinstance(gan.critic.optimizer, torch.optim.RMSprop)
+
+
+def test_gradient_averages_are_those_of_a_hook_on_the_output():
+    """The critic's convolution has no bias, and must not gain one."""
+    gan = gan_of(net("critic", "Critic"), "log.gradients=true", "precision=fp64")
+    sums = []
+
+    def watch(layer, inputs, output):
+        output.register_hook(lambda gradient: sums.append(gradient.detach().sum((0, 2, 3))))
+
+    gan.networks.critic.conv.register_forward_hook(watch)
+    expected = 0
+    for iteration in range(2):
+        sums.clear()
+        gan.critic.update(gan.draws.for_critic(iteration, 0), 1e-3)
+        expected = 0.99 * expected + 0.01 * sum(sums[1:])  # the first is the penalty's inner pass
+    torch.testing.assert_close(gan.gradient_averages()["critic.conv"], expected)
+    assert "conv.bias" not in gan.state_dict()["critic"]
+    assert not gan.networks.critic.conv.bias.any()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("extra", [(), ("loss.tuned=false",), ("model.conditional=true",)])
+def test_half_precision_gradients_are_close_to_float32(precision, extra):
+    expected = first_gradients(config_of(*extra), subset())
+    actual = first_gradients(config_of(f"precision={precision}", *extra), subset())
+    assert gap(expected, actual) > 0
+    for role in "critic", "generator":
+        a, b = (torch.cat([g[k].flatten() for k in g if role in k]) for g in (expected, actual))
+        assert (a - b).norm() < 0.2 * a.norm()
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_trains(precision):
+    gan = gan_of(f"precision={precision}", "train.iterations=40", "train.batch_size=4")
+    z, real = torch.randn(50, gan.config.model.latent_size), subset().images.mean(0) / 255
+
+    def error():
+        return abs(gan.networks.generator(z).detach().mean(0).numpy() - real).mean()
+
+    before = error()
+    for _ in range(40):
+        gan.step()
+    assert error() < before / 2
+    assert all(term.dtype == torch.float32 for term in gan.critic.terms[0].values())
+
+
+class HostWatch(TorchDispatchMode):
+    """Collects CPU tensors that take part in arithmetic with the device's."""
+
+    def __init__(self):
+        super().__init__()
+        self.strays = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        tensors = [t for t in tree_leaves((args, kwargs)) if isinstance(t, torch.Tensor)]
+        if len({t.device for t in tensors if t.dim()}) > 1:
+            self.strays.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("log.gradients=true", "model.conditional=true"),
+        ("loss=clip", "model.generator.norm=batch"),
+        ("experiment=paper", "parallel.micro_batch=4", "train.critic_steps=1"),
+        ("parallel.exact=true",),
+    ],
+)
+def test_a_step_never_waits_for_the_device(overrides):
+    """A meta tensor has no values, so any attempt to read one raises."""
+    config, layout = config_of(*overrides), Layout((torch.device("meta"),), 1, World())
+    gan = Gan(config, subset(), prepare_networks(config, subset().info)[0], layout)
+    with HostWatch() as watch:
+        gan.step()
+    assert not watch.strays
+    with pytest.raises(NotImplementedError, match="meta"):
+        gan.costs()
+
+
+def test_the_paper_recipe_is_the_papers():
+    gan = gan_of("experiment=paper")
+    assert sum(weight.numel() for weight in gan.networks.parameters()) == 2_584_322
+    assert not any(isinstance(m, nn.GroupNorm | nn.LayerNorm) for m in gan.networks.modules())
+    layer, x = gan.networks.generator.layers[4], torch.randn(2, 256, 4, 4)
+    eight = nn.functional.conv_transpose2d(x, layer.weight, layer.bias, 2, 2, 1)
+    torch.testing.assert_close(layer(x), eight[..., :7, :7])

@@ -1,0 +1,77 @@
+"""`wgan rank`: the runs of a sweep, best first."""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from wgan.commands.overrides import key_of
+from wgan.commands.table import print_table
+from wgan.config import flatten
+from wgan.errors import UserError
+from wgan.run.folder import read_overrides
+
+FIGURES = ("frechet_distance", "precision", "recall", "confident_share", "rarest_share")
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: Path
+    config: dict[str, Any]
+    overrides: dict[str, str]
+    summary: dict[str, Any]
+
+    def value(self, key: str) -> str:
+        """From the config, or for a group such as `experiment` from the command line."""
+        found = self.config.get(key, self.config.get(f"{key}.name", self.overrides.get(key, "-")))
+        return f"{found:.4g}" if isinstance(found, float) else str(found)
+
+    @property
+    def quality(self) -> dict[str, float]:
+        # A diverged run's last figures are those of a model that it no longer is.
+        return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
+
+    def order(self) -> tuple[bool, float]:
+        return self.summary["status"] != "finished", self.quality.get(FIGURES[0], math.inf)
+
+
+def main(sweep: Path) -> None:
+    trials = [_read(path.parent.parent) for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
+    if not trials:
+        raise UserError(f"there are no runs in {sweep}. Give a sweep's folder, as outputs/sweep_*.")
+    named = dict.fromkeys(key for trial in trials for key in trial.overrides if key != "resume")
+    varied = [key for key in named if len({trial.value(key) for trial in trials}) > 1]
+    figures = [name for name in FIGURES if any(name in trial.quality for trial in trials)]
+    rows = [
+        (
+            trial.folder,
+            *map(trial.value, varied),
+            *(trial.quality.get(name, "-") for name in figures),
+            trial.summary["status"],
+        )
+        for trial in sorted(trials, key=Trial.order)
+    ]
+    print_table([("run", *varied, *figures, "status"), *rows])
+    if not figures:
+        print("\nNo run has quality figures, so this order means nothing. See log.evaluate_every.")
+    elif len({trial.summary["data"] for trial in trials if trial.quality}) > 1:
+        print("\nThese runs were trained on different data, so their figures do not compare.")
+
+
+def _read(folder: Path) -> Trial:
+    summary = folder / "summary.json"
+    try:
+        return Trial(
+            folder,
+            flatten(yaml.safe_load((folder / ".hydra" / "config.yaml").read_bytes())),
+            {key_of(override): override.partition("=")[2] for override in read_overrides(folder)},
+            {"status": "unfinished"}
+            | (json.loads(summary.read_bytes()) if summary.exists() else {}),
+        )
+    except (ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
+        raise UserError(
+            f"{folder} has a damaged summary.json or .hydra/ ({error}). Mend it, or move it away."
+        ) from None

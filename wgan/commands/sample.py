@@ -1,0 +1,96 @@
+"""`wgan sample`: images from a run, as a grid, an array, a folder or an animation."""
+
+import math
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from wgan.errors import UserError
+from wgan.files import replacing, writing
+from wgan.model import Model, open_model
+from wgan.pictures import grid, to_bytes, to_image, to_png
+
+WAYPOINTS = 6
+FRAMES_BETWEEN = 12
+FRAME_MILLISECONDS = 80
+LARGEST_GIF_SIDE = 65535
+
+
+def main(
+    run: Path, trust: bool, out: Path, count: int | None, seed: int, label: str | None
+) -> None:
+    suffix = out.suffix.lower()
+    if suffix not in (".png", ".npz", ".gif", ""):
+        raise UserError(f"--out must end in .png, .npz or .gif, or in nothing for a folder: {out}")
+    model = open_model(run, trust, "--trust")
+    rows = len(model.classes) if model.classes and label is None else None
+    count = 10 * (rows or 10) if count is None else count
+    labels = model.labels(count, label)
+    batches = model.stream(count, seed, labels)
+    if suffix == ".png":
+        picture = to_image(grid(batches, count, rows))
+        with replacing(out) as file:
+            picture.save(file, "PNG")
+    elif suffix == ".npz":
+        data = model.data
+        _write_array(out, batches, (count, data.size, data.size, data.channels), labels)
+    elif suffix == ".gif":
+        first, *others = _walk(model, count, seed, labels, rows)
+        with replacing(out) as file:
+            first.save(
+                file,
+                "GIF",
+                save_all=True,
+                append_images=others,
+                duration=FRAME_MILLISECONDS,
+                loop=0,
+            )
+    else:
+        _write_folder(out, batches, count)
+    print(f"Wrote {count:,} samples to {out}")
+
+
+def _write_array(
+    out: Path, batches: Iterator[Tensor], shape: tuple[int, ...], labels: Tensor | None
+) -> None:
+    """What `numpy.savez` would write, without holding the images in memory."""
+    with replacing(out) as file, zipfile.ZipFile(file, "w") as archive:
+        with archive.open("images.npy", "w", force_zip64=True) as entry:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(entry, header)
+            for batch in batches:
+                entry.write(to_bytes(batch).tobytes())
+        if labels is not None:
+            with archive.open("labels.npy", "w", force_zip64=True) as entry:
+                np.save(entry, labels.numpy())
+
+
+def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists already and is not an empty folder. Choose another --out.")
+    digits = max(6, len(str(count - 1)))
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):
+            (out / f"{i:0{digits}d}.png").write_bytes(to_png(image))
+
+
+def _walk(
+    model: Model, count: int, seed: int, labels: Tensor | None, rows: int | None
+) -> Iterator[Image.Image]:
+    """A grid in which each cell travels a loop through its own latents."""
+    stops = torch.cat(list(model.latents(WAYPOINTS * count, seed))).split(count)
+    for here, there in zip(stops, stops[1:] + stops[:1], strict=True):
+        for frame in range(FRAMES_BETWEEN):
+            # On an arc, the latents stay standard normal; on a line they would shrink halfway.
+            angle = math.pi / 2 * frame / FRAMES_BETWEEN
+            latents = math.cos(angle) * here + math.sin(angle) * there
+            picture = grid(model.draw(latents.split(model.at_once), labels), count, rows)
+            if max(picture.shape) > LARGEST_GIF_SIDE:
+                raise UserError(f"{count:,} cells do not fit in a GIF. Give a lower --count.")
+            yield to_image(picture)
