@@ -50,7 +50,11 @@ def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
         mock.patch.object(Recorder, "evaluate", timed_evaluate),
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        train.main([*overrides, f"hydra.run.dir={folder or scratch}"])
+        try:
+            train.main([*overrides, f"hydra.run.dir={folder or scratch}"])
+        except SystemExit as ended:
+            if ended.code:
+                raise
         run.seconds = time.perf_counter() - starts[0] if starts else 0.0
         events = EventAccumulator(str(folder or scratch), {"scalars": 0}).Reload()
         for tag in events.Tags()["scalars"]:

@@ -15,6 +15,7 @@ from wgan.quality.classifier import WEIGHTS, DigitClassifier
 
 EPOCHS = 6
 BATCH = 120
+NON_DIGITS = 12
 
 
 def jitter(images: Tensor) -> Tensor:
@@ -23,6 +24,14 @@ def jitter(images: Tensor) -> Tensor:
     theta = torch.eye(2, 3) + 0.1 * noise
     grid = F.affine_grid(theta, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, align_corners=False)
+
+
+def non_digits() -> Tensor:
+    """Noise of any grain, brightness and contrast. Without it, noise is called an 8 for certain."""
+    grain = int(torch.randint(4, 57, ()).clamp(max=28))
+    brightness, contrast = torch.rand(2, NON_DIGITS, 1, 1, 1)
+    noise = F.interpolate(torch.randn(NON_DIGITS, 1, grain, grain), 28, mode="bilinear")
+    return (0.7 * brightness + contrast * noise).clamp(0, 1)
 
 
 def main() -> None:
@@ -35,15 +44,17 @@ def main() -> None:
     )
 
     torch.manual_seed(0)
-    model = DigitClassifier()
+    model = DigitClassifier().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01)
     steps = EPOCHS * len(images) // BATCH
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)
     for _ in range(EPOCHS):
         for batch in torch.randperm(len(images)).split(BATCH):
-            _, logits = model(jitter(images[batch, None] / 255))
+            _, logits = model(torch.cat([jitter(images[batch, None] / 255), non_digits()]))
+            unsure = torch.full((NON_DIGITS, 10), 0.1)
+            targets = torch.cat([F.one_hot(labels[batch].long(), 10), unsure])
             optimizer.zero_grad()
-            F.cross_entropy(logits, labels[batch].long()).backward()
+            F.cross_entropy(logits, targets).backward()
             optimizer.step()
             schedule.step()
 

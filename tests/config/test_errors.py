@@ -21,7 +21,7 @@ BAD = [
     ("+train.lrr=1", "train.lrr is not a config key"),
     ("lr=1", r"Did you mean train.lr\?"),
     ("~train.lr", "train.lr is missing"),
-    ("train=3", "train is a group of keys"),
+    ("cuda=3", "cuda is a group of keys"),
     ("ddp", "Write KEY=VALUE"),
     ("parallel=tpu", "parallel must be ddp or dp or single"),
     ("experiment=papr", "experiment must be .*paper"),

@@ -118,6 +118,7 @@ def test_corrupt_images_are_listed_or_skipped():
     assert "cut.png" in skipped.notes[0] and "phone.HEIC" in skipped.notes[1]
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_refusals(refused):
     def refuse(pattern, root, *extra):
         refused(pattern, "train", *arguments("data=folder", f"data.root={root}", *extra))

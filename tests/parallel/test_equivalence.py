@@ -13,7 +13,7 @@ from wgan.commands.launch import launch
 from wgan.parallel import dp, exact
 from wgan.parallel.share import Share
 from wgan.parallel.world import World
-from wgan.run.rehearsal import rehearse
+from wgan.run import rehearsal
 
 SMALL = tuple(
     f"model.{role}.{key}" for role in ("generator", "critic") for key in ("filters=4", "units=8")
@@ -66,8 +66,9 @@ def with_bug(bug):
 def rehearse_with_bugs(world, tasks):
     traces = []
     for config, bug in tasks:
-        with with_bug(bug):
-            traces.append(rehearse(world, config, subset()))
+        # The check for drift would notice local statistics before the comparison does.
+        with with_bug(bug), mock.patch.object(rehearsal, "check_weights") if bug else nullcontext():
+            traces.append(rehearsal.rehearse(world, config, subset()))
     return traces
 
 

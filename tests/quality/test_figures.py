@@ -47,11 +47,11 @@ def test_new_digits_score_as_real_ones():
     assert min(perfect()["precision"], perfect()["recall"], real["confident_share"]) > 0.8
 
 
-def test_noise_lowers_confidence_and_precision():
+def test_noise_lowers_precision_and_pure_noise_is_no_digit():
     noise = torch.randn(COUNT, 1, 28, 28, generator=torch.Generator().manual_seed(0))
-    found = judge().figures((UNSEEN[:COUNT] + 120 * noise).clamp(0, 255).byte())
-    assert found["confident_share"] < perfect()["confident_share"] - 0.1
+    found = judge().figures((UNSEEN[:COUNT] + 80 * noise).clamp(0, 255).byte())
     assert found["precision"] < perfect()["precision"] - 0.1
+    assert judge().figures((128 + 80 * noise).clamp(0, 255).byte())["confident_share"] < 0.01
 
 
 def test_blur_raises_the_distance():

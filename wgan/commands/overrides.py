@@ -41,8 +41,10 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def chosen_keys(values: dict[str, Any], overrides: list[str]) -> frozenset[str]:
+def chosen_keys(values: dict[str, Any], overrides: tuple[str, ...]) -> frozenset[str]:
     """The keys that the user set, by name or through a group. Hydra must be running."""
+    if values.get("resume") is None:
+        return frozenset()  # only a resume asks, and composing takes a moment
     defaults, named = flatten(as_dict(hydra.compose("config"))), set(map(key_of, overrides))
     groups = {"parallel", "loss", "data"}
     prefixes = tuple(f"{name}.name." if name in groups else f"{name}." for name in named)

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ class Request:
     overrides: tuple[str, ...]
     folder: Path  # Hydra's output folder
     folder_is_named: bool  # by the user or a sweep, and not by the clock
-    sweeping: bool
 
     @property
     def resume(self) -> str | None:
@@ -45,11 +43,3 @@ class Request:
         if launcher:
             return f"torchrun [the same options] {shlex.join([str(script), *words])}"
         return shlex.join([*program, *words])
-
-    def remove_unused_folder(self) -> None:
-        """Hydra makes a new folder for every start, also one that is refused or goes elsewhere."""
-        if not self.folder_is_named:
-            with suppress(OSError):
-                if [path.name for path in self.folder.iterdir()] == [".lock"]:
-                    (self.folder / ".lock").unlink()
-                self.folder.rmdir()

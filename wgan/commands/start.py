@@ -90,7 +90,7 @@ def _saved_state(
     continues = source is not None and source.parent.resolve() == (folder / "checkpoints").resolve()
     if world.rank == 0 and holds_run(folder) and not continues:
         raise UserError(
-            f"{folder} already holds a run. Go on with it: resume={folder}; "
+            f"{folder} already holds a run. To go on with it add resume=auto, "
             "or choose another hydra.run.dir."
         )
     if source is None:

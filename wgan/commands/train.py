@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
+from typing import Any, cast
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -35,7 +36,7 @@ def main(arguments: list[str]) -> int:
     if "TORCHELASTIC_RUN_ID" in os.environ:
         exit_with_parent(os.getppid())
     OmegaConf.register_new_resolver("wgan.slots", _slots, replace=True)
-    application = hydra.main(str(overrides.CONF), "config", version_base="1.3")(_trial)
+    application = hydra.main(str(overrides.CONF), "config", version_base="1.3")(_task)
     before, sys.argv = sys.argv, [sys.argv[0], *map(overrides.quoted, arguments)]
     try:
         with stop.handlers_restored(), overrides.plain_errors():
@@ -47,48 +48,66 @@ def main(arguments: list[str]) -> int:
     return _interrupted() if stop.received() else 0
 
 
+def _task(config: DictConfig) -> float | None:
+    if HydraConfig.get().mode == RunMode.MULTIRUN:
+        return _trial(config)
+    try:
+        status = _run(config)["status"]
+    except Exception as error:
+        faults.report(error)
+        sys.exit(1)  # past Hydra, which would add its own words
+    sys.exit({"finished": 0, "diverged": DIVERGED, "interrupted": _interrupted()}[status])
+
+
 def _trial(config: DictConfig) -> float | None:
-    """One run. Returns its Fréchet distance, which is what a search minimises."""
-    runtime = HydraConfig.get()
-    sweeping = runtime.mode == RunMode.MULTIRUN
+    """One run of a sweep. Returns its Fréchet distance, which is what a search minimises."""
     pool = multiprocessing.parent_process()  # set where trials run side by side
     if pool and pool.pid:
         exit_with_parent(pool.pid)
         stop.listen()
     if stop.received():
         return math.inf
-
-    values, given = overrides.as_dict(config), list(runtime.overrides.task)
-    request = Request(
-        values=values,
-        chosen=overrides.chosen_keys(values, given)
-        if values.get("resume") is not None
-        else frozenset(),
-        overrides=tuple(given),
-        folder=Path(runtime.runtime.output_dir),
-        # The default name has the microsecond in it, so that no other run or rank has the same.
-        folder_is_named=sweeping or "%f" not in OmegaConf.to_container(runtime.run)["dir"],  # type: ignore[index,call-overload]
-        sweeping=sweeping,
-    )
     try:
+        summary = _run(config)
+    except Exception as error:
+        # Hydra goes on with the other trials, and raises this at the end.
+        faults.report(error)
+        number = HydraConfig.get().job.num
+        raise UserError(f"trial {number} of the sweep failed; its error is above.") from None
+    # A pool would answer an exit by killing the other trials, before they have saved.
+    if not pool and (summary["status"] == "interrupted" or stop.received()):
+        sys.exit(_interrupted())
+    finished = summary["status"] == "finished"
+    return summary["quality"].get("frechet_distance") if finished else math.inf
+
+
+def _run(config: DictConfig) -> dict[str, Any]:
+    runtime = HydraConfig.get()
+    unresolved = cast(dict[str, Any], OmegaConf.to_container(runtime))
+    # The default name has the microsecond in it, so that no other run or rank has the same.
+    named = runtime.mode == RunMode.MULTIRUN or "%f" not in str(unresolved["run"]["dir"])
+    folder, given = Path(runtime.runtime.output_dir), tuple(unresolved["overrides"]["task"])
+    try:
+        with overrides.plain_errors():
+            values = overrides.as_dict(config)
+        request = Request(values, overrides.chosen_keys(values, given), given, folder, named)
         request.check()
+        if not named and os.environ.get("RANK", "0") != "0":
+            _remove_if_unused(folder)  # at once, in case this worker is killed
         from wgan.commands.start import start  # only now: a typo need not wait for torch
 
-        summary = start(request)
-    except UserError as error:
-        if sweeping:  # Hydra goes on, and raises the first error again at the end
-            print(f"Trial {runtime.job.num} failed: {faults.explain(error)}", file=sys.stderr)
-        raise
+        return start(request)
     finally:
-        request.remove_unused_folder()
+        if not named:
+            _remove_if_unused(folder)
 
-    if (summary["status"] == "interrupted" or (sweeping and stop.received())) and not pool:
-        sys.exit(_interrupted())  # not an Exception, which a sweep would take for one bad trial
-    if summary["status"] == "diverged" and not sweeping:
-        sys.exit(DIVERGED)
-    return (
-        summary["quality"].get("frechet_distance") if summary["status"] == "finished" else math.inf
-    )
+
+def _remove_if_unused(folder: Path) -> None:
+    """Hydra makes a new folder for every start, also one that is refused or goes elsewhere."""
+    with suppress(OSError):
+        if [path.name for path in folder.iterdir()] == [".lock"]:
+            (folder / ".lock").unlink()
+        folder.rmdir()
 
 
 def _pass_on(number: int, frame: FrameType | None) -> None:
@@ -98,8 +117,9 @@ def _pass_on(number: int, frame: FrameType | None) -> None:
         raise KeyboardInterrupt
     stop.note(number)
     for trial in trials:
-        with suppress(ProcessLookupError):
-            os.kill(trial.pid or 0, number)
+        if trial.pid:
+            with suppress(ProcessLookupError):
+                os.kill(trial.pid, number)
 
 
 def _interrupted() -> int:

@@ -52,8 +52,8 @@ def _dataset(
     info = DataInfo(source, f"{title}, {len(images):,} images", digest.hexdigest(), 1, 28, classes)
     return Dataset(
         info,
-        images[:, None],
+        images.reshape(-1, 1, 28, 28),
         labels.astype(np.int64),
-        test_images[:, None],
+        test_images.reshape(-1, 1, 28, 28),
         test_labels.astype(np.int64),
     )

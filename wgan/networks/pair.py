@@ -37,7 +37,7 @@ class Pair(nn.Module):
 
     def score(self, x: Tensor, y: Tensor | None) -> Tensor:
         """D(x), N values, to be differentiated with respect to x and not the critic's weights."""
-        scores = tuned_scores(self.critic, x, y) if self.tuned else call(self.critic, x, y)
+        scores = tuned_scores(self.critic, x, y) if self.tuned else self._plain_scores(x, y)
         return scores.flatten().to(x.dtype)
 
     def input_gradient(self, x: Tensor, y: Tensor | None) -> Tensor:
@@ -54,5 +54,9 @@ class Pair(nn.Module):
             labels = None if y is None else torch.cat([y, y])
             on_real, on_fake = call(self.critic, torch.cat([real, fake]), labels).chunk(2)
         else:
-            on_real, on_fake = call(self.critic, real, y), call(self.critic, fake, y)
+            on_real, on_fake = self._plain_scores(real, y), self._plain_scores(fake, y)
         return (on_real.to(real.dtype) - on_fake).flatten()
+
+    def _plain_scores(self, x: Tensor, y: Tensor | None) -> Tensor:
+        # Somebody's forward may `view` its activations, which fails if x hints at channels-last.
+        return call(self.critic, x.flatten().view(x.shape), y)
