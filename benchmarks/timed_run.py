@@ -27,7 +27,8 @@ class TimedRun:
 
 
 def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
-    run, starts = TimedRun(), []
+    run = TimedRun()
+    starts: list[float] = []
     step, evaluate = Gan.step, Recorder.evaluate
 
     def timed(function: Callable[..., None], *arguments: Any) -> float:

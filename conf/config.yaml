@@ -4,8 +4,8 @@ defaults:
   - parallel: single
   - model: fast
   - data: mnist
-  - loss: gp
   - experiment: null
+  - loss: gp  # after the experiment, since clip brings its own optimiser and rate
   - sweep: null
   # The run writes train.log and .hydra/ itself, once it knows that the folder is its own.
   - override hydra/job_logging: none
@@ -24,17 +24,18 @@ parallel:
   exact: false
 
 train:
-  iterations: 10000
-  batch_size: 64
+  iterations: 6000
+  batch_size: 128
   critic_steps: 1
+  optimizer: muon
   lr: 4.0e-3
   betas: [0.0, 0.99]
-  weight_decay: 0.0
-  decay: 0.5
-  average: 0.99
+  weight_decay: 0.05
+  decay: 0.8
+  average: 0.995
 
 loss:
-  penalty_weight: 1.0
+  penalty_weight: 3.0
   clip: null
   tuned: true
 

@@ -44,7 +44,7 @@ def main() -> None:
     )
 
     torch.manual_seed(0)
-    model = DigitClassifier().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model = DigitClassifier().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.01)
     steps = EPOCHS * len(images) // BATCH
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 4e-3, total_steps=steps)

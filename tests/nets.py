@@ -56,7 +56,7 @@ class TwoScores(Critic):
 class Mixing(Critic):
     def features(self, x):
         features = super().features(x)
-        return features - 0.5 * features.mean(0)
+        return features / features.square().mean(0).add(0.1).sqrt()
 
 
 class Dropping(Critic):

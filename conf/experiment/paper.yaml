@@ -7,6 +7,7 @@ train:
   iterations: 200000
   batch_size: 50
   critic_steps: 5
+  optimizer: adam
   lr: 1.0e-4
   betas: [0.5, 0.9]
   weight_decay: 0.0

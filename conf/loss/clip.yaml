@@ -4,5 +4,6 @@ loss:
   name: clip
   clip: 0.01
 train:
+  optimizer: rmsprop
   lr: 5.0e-4
   critic_steps: 5

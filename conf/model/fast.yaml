@@ -1,9 +1,9 @@
-latent_size: 16
+latent_size: 12
 generator:
   _target_: wgan.networks.Generator
   norm: group
   filters: 16
-  units: 256
+  units: 128
 critic:
   _target_: wgan.networks.Critic
   norm: none

@@ -138,7 +138,8 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
 
     def ask(path, body=None):
         url = f"http://127.0.0.1:{port}/data/plugin/{path}"
-        with suppress(OSError), urllib.request.urlopen(url, body) as answer:
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+        with suppress(OSError), urllib.request.urlopen(request) as answer:
             return json.load(answer)
 
     def loaded():

@@ -1,7 +1,7 @@
 """The moving average of the generator, which samples come from."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from wgan.networks.hazards import copy_of
 
@@ -12,7 +12,7 @@ class MovingAverage:
     def __init__(self, generator: nn.Module, decay: float) -> None:
         self.generator, self.decay = generator, decay
         self.network = copy_of(generator).eval().requires_grad_(False)
-        self.weights = list(self.network.parameters()), list(generator.parameters())
+        self.weights: tuple[list[Tensor], list[Tensor]] = list(self.network.parameters()), list(generator.parameters())
         self.buffers = [name for name, _ in generator.named_buffers()]
 
     @torch.no_grad()

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from wgan.algorithm.gradients import GradientAverages
+from wgan.algorithm.optimizers import make_optimizer
 from wgan.config import Config
 from wgan.data.draws import Batch
 from wgan.losses import Terms
@@ -24,7 +25,7 @@ class Player:
     ) -> None:
         self.network, self.clip, self.world = network, clip, layout.world
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(self.weights, config)
+        self.optimizer = make_optimizer(self.weights, config.train)
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(network, config.log.gradients)
@@ -64,16 +65,6 @@ class Player:
                 moments[name] = torch.empty_like(weight).copy_(moments[name])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
-
-
-def _optimizer(weights: list[nn.Parameter], config: Config) -> torch.optim.Optimizer:
-    train = config.train
-    if config.loss.name == "clip":
-        return torch.optim.RMSprop(weights, train.lr, foreach=True)
-    fused = weights[0].device.type in ("cpu", "cuda")
-    return torch.optim.AdamW(
-        weights, train.lr, train.betas, weight_decay=train.weight_decay, fused=fused
-    )
 
 
 def _mean(values: list[float]) -> float:

@@ -51,7 +51,8 @@ def _as_pt2(program: torch.export.ExportedProgram) -> bytes:
 
 def _as_onnx(program: torch.export.ExportedProgram, inputs: list[str]) -> bytes:
     # The exporter's remarks are about its own internals.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in "torch.onnx", "onnxscript", "onnx_ir":
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         onnx = torch.onnx.export(
             program, input_names=inputs, output_names=["images"], verbose=False

@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from wgan import checkpoint
 from wgan.checkpoint import Checkpoint
@@ -162,7 +163,7 @@ def _data(config: Config, saved: Checkpoint | None, world: World) -> Dataset:
 
 
 def _require_same(
-    world: World, what: str, mine: dict[str, object], ignored: tuple[str, ...] = LOCAL_KEYS
+    world: World, what: str, mine: dict[str, Any], ignored: tuple[str, ...] = LOCAL_KEYS
 ) -> None:
     first, *others = world.gather(mine)
     for rank, theirs in enumerate(others, 1):

@@ -45,9 +45,12 @@ class Train:
     iterations: int = key(whole(1), "generator updates in all")
     batch_size: int = key(whole(1), "the global batch, over all devices")
     critic_steps: int = key(whole(1), "critic updates for each generator update")
+    optimizer: str = key(
+        one_of("muon", "adam", "rmsprop"), "muon: orthogonalised steps for matrices, else Adam"
+    )
     lr: float = key(POSITIVE, "the learning rate")
-    betas: tuple[float, float] = key(_BETAS, "Adam's betas; loss=clip uses RMSprop, which has none")
-    weight_decay: float = key(NOT_NEGATIVE, "each update shrinks the weights by lr times this")
+    betas: tuple[float, float] = key(_BETAS, "Adam's betas; under muon, for biases and thin layers")
+    weight_decay: float = key(NOT_NEGATIVE, "weights shrink by lr times this; not under rmsprop")
     decay: float = key(
         number("from 0 to 1", lambda v: 0 <= v <= 1),
         "the last share of the run, over which the rate falls linearly to 0",
@@ -106,6 +109,14 @@ class Cuda:
 
 @dataclass(frozen=True)
 class Config:
+    parallel: Parallel
+    train: Train
+    loss: Loss
+    model: Model
+    data: Data
+    log: Log
+    checkpoint: Checkpoint
+    cuda: Cuda
     seed: int = key(whole(0), "the first weights and every draw follow from it")
     device: str = key(one_of("auto", "cpu", "cuda"), "auto: cuda if there is a GPU")
     precision: str = key(one_of("fp32", "fp64", "bf16", "fp16"), "of the arithmetic")
@@ -115,11 +126,3 @@ class Config:
         optional(PATH), "a run folder or checkpoint, or auto: go on if hydra.run.dir holds one"
     )
     trust: bool = key(FLAG, "let resume import the classes that the saved config names")
-    parallel: Parallel
-    train: Train
-    loss: Loss
-    model: Model
-    data: Data
-    log: Log
-    checkpoint: Checkpoint
-    cuda: Cuda

@@ -43,9 +43,9 @@ def prepare_networks(config: Config, data: DataInfo) -> tuple[Pair, list[str]]:
         notes.append(f"Penalty path: plain, since {reason}" if reason else "Penalty path: tuned")
     # Only for layers that we know: a `view` in somebody's forward fails on channels-last.
     if obstacle(critic) is None:
-        critic.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        critic.to(memory_format=torch.channels_last)
     if config.model.generator["_target_"] in SHIPPED and config.model.generator["norm"] == "none":
-        generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        generator.to(memory_format=torch.channels_last)
     inner_scale = FP16_INNER_SCALE if config.precision == "fp16" else 1.0
     return Pair(generator, critic, config.model.pixel_range, reason is None, inner_scale), notes
 

@@ -20,13 +20,13 @@ class DigitClassifier(nn.Module):
             nn.Flatten(),
             nn.Dropout(0.2),
             nn.Linear(64 * 7 * 7, 64),
-            nn.ReLU(),
         )
         self.head = nn.Linear(64, 10)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        # Taken before the ReLU, which leaves nothing of an image that is no digit at all.
         features = self.body(images)
-        return features, self.head(features)
+        return features, self.head(features.relu())
 
 
 def _block(inputs: int, outputs: int, stride: int) -> list[nn.Module]:

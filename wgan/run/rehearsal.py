@@ -21,7 +21,8 @@ Trace = dict[str, Tensor]
 
 def rehearse(world: World, config: Config, data: Dataset) -> Trace:
     """Every iteration's costs, and the weights and buffers after the first and the last."""
-    gan, trace = set_up(world, config, data), {}
+    gan = set_up(world, config, data)
+    trace: Trace = {}
     while gan.iteration < ITERATIONS:
         gan.step()
         seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in gan.costs().items()}
