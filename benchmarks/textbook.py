@@ -10,15 +10,22 @@ from torch import Tensor, nn
 from wgan.config import Config
 from wgan.data import Dataset
 from wgan.networks.build import build_network
-from wgan.networks.transposed import ImageConvTranspose
+from wgan.networks.layers import FlattenPixels, UnflattenPixels
+from wgan.networks.transposed import ConvTranspose
 
 
 def stock(network: nn.Module) -> nn.Sequential:
-    """The same layers and weights, as torch's own classes."""
-    layers = [m for m in network.modules() if not any(m.children()) and type(m) is not nn.Identity]
-    for layer in layers:
-        if isinstance(layer, ImageConvTranspose):
+    """The same network from torch's own classes, which flatten in another order."""
+    layers: list[nn.Module] = []
+    for layer in network.modules():
+        if isinstance(layer, ConvTranspose):
             layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
+        elif isinstance(layer, FlattenPixels):
+            layer = nn.Flatten()
+        elif isinstance(layer, UnflattenPixels):
+            layer = nn.Unflatten(1, (-1, layer.side, layer.side))
+        if not any(layer.children()) and type(layer) is not nn.Identity:
+            layers.append(layer)
     return nn.Sequential(*layers)
 
 

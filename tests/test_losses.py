@@ -6,6 +6,7 @@ from benchmarks.textbook import Textbook
 from tests.harness import config_of, gan_of, subset
 from wgan.losses import GradientPenaltyLoss
 from wgan.networks import Pair
+from wgan.networks.layers import FlattenPixels, UnflattenPixels
 
 
 def terms_for(weight, tuned, penalty_weight=10.0):
@@ -39,6 +40,22 @@ def test_the_inner_gradient_touches_no_grad(tuned):
     assert all(weight.grad is None for weight in loss.parameters())
 
 
+def in_stock_order(network, what):
+    """Each weight's data or grad. Stock layers flatten C×H×W, where ours flatten H×W×C."""
+    layers = [layer for layer in network.modules() if not any(layer.children())]
+    tensors = {weight: getattr(weight, what) for weight in network.parameters()}
+    for before, layer, after in zip(layers, layers[1:], layers[2:], strict=False):
+        if isinstance(layer, FlattenPixels):
+            channels = [m for m in layers if isinstance(m, nn.Conv2d)][-1].out_channels
+            tensors[after.weight] = tensors[after.weight].unflatten(1, (-1, channels)).mT.flatten(1)
+        if isinstance(layer, UnflattenPixels):
+            for w in before.parameters():
+                tensors[w] = (
+                    tensors[w].unflatten(0, (layer.side**2, -1)).transpose(0, 1).flatten(0, 1)
+                )
+    return tensors.values()
+
+
 @pytest.mark.parametrize("recipe", [(), ("experiment=paper",)])
 def test_gradients_are_those_of_the_textbook_loop(recipe):
     """Which also shows that the benchmark's two sides do the same work."""
@@ -54,10 +71,11 @@ def test_gradients_are_those_of_the_textbook_loop(recipe):
     ):
         for name, player in gan.players.items():
             theirs = getattr(textbook, name).double().parameters()
-            for weight, ours in zip(theirs, player.weights, strict=True):
-                weight.data.copy_(ours.data)
+            for weight, ours in zip(theirs, in_stock_order(player.network, "data"), strict=True):
+                weight.data.copy_(ours)
         update()
         player = gan.players[role]
         player.mode.backward(batch, player.one)
-        for theirs, ours in zip(getattr(textbook, role).parameters(), player.weights, strict=True):
-            torch.testing.assert_close(ours.grad, theirs.grad, rtol=0, atol=1e-10)
+        gradients = in_stock_order(player.network, "grad")
+        for theirs, ours in zip(getattr(textbook, role).parameters(), gradients, strict=True):
+            torch.testing.assert_close(ours, theirs.grad, rtol=0, atol=1e-10)

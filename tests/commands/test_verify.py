@@ -33,5 +33,7 @@ def test_networks_that_break_the_guarantee_fail(wgan, network, cause):
     result = wgan("verify", *arguments(network, "parallel=dp", "parallel.devices=2"))
     assert result.status == 1 and "Traceback" not in result.output
     assert results(result.output)["dp"] == results(result.output)["ddp"] == "FAIL"
-    assert re.search(r"dp: the first to differ is (critic|generator)\.\S+ at iteration 1", result.output)
+    assert re.search(
+        r"dp: the first to differ is (critic|generator)\.\S+ at iteration 1", result.output
+    )
     assert re.search(f"Likely cause: the {cause}", result.output), result.output

@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+import torch
 
 import wgan as package
 from tests.harness import ROOT, TRAIN, arguments, config_of, gan_of, last, net, subset
@@ -47,7 +48,10 @@ def test_what_the_user_should_know_is_logged(train):
 def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channels):
     config = config_of(f"model={model}", "model.conditional=true")
     networks, _ = prepare_networks(config, replace(subset().info, size=size, channels=channels))
-    assert networks.tuned  # and the shapes have been checked
+    labels = torch.tensor([3, 4])
+    images = networks.generate(torch.randn(2, config.model.latent_size), labels)
+    assert networks.tuned and images.shape == (2, channels, size, size)
+    assert networks.input_gradient(images, labels).shape == images.shape
 
 
 @pytest.mark.parametrize("norm", ["none", "group", "batch"])

@@ -7,7 +7,7 @@ from torch import nn
 from tests.harness import config_of, gap, net, subset
 from wgan.networks import Pair
 from wgan.networks.penalty_path import obstacle
-from wgan.networks.transposed import ImageConvTranspose
+from wgan.networks.transposed import ConvTranspose
 from wgan.run.rehearsal import first_gradients
 
 
@@ -80,7 +80,7 @@ def test_the_log_says_which_path(train):
 @pytest.mark.parametrize("geometry", [(4, 2, 1), (5, 2, 2, 1)])
 @pytest.mark.parametrize("channels", [1, 3])
 def test_the_quick_last_layer_is_the_stock_one(geometry, channels):
-    layer = ImageConvTranspose(6, channels, *geometry).double()
+    layer = ConvTranspose(6, channels, *geometry).double()
     x = torch.randn(2, 6, 5, 7, dtype=torch.float64, requires_grad=True)
     results = []
     for output in layer(x), nn.ConvTranspose2d.forward(layer, x):

@@ -15,7 +15,7 @@ from wgan.data import DataInfo, Dataset, load_data
 from wgan.errors import UserError
 from wgan.networks.build import require_trust
 from wgan.networks.hazards import find_hazards
-from wgan.networks.prepare import ROLES, prepare_networks
+from wgan.networks.prepare import ROLES, has_own_network, prepare_networks
 from wgan.parallel.compiled import require_compiler
 from wgan.parallel.layout import check_batch, node_devices
 from wgan.parallel.world import World, join, under_torchrun
@@ -177,5 +177,5 @@ def _require_same(
 
 def _network_notes(config: Config, data: DataInfo) -> list[str]:
     networks, notes = prepare_networks(config, data)
-    hazards = find_hazards(networks, config, data)
+    hazards = find_hazards(networks, config, data) if has_own_network(config) else []
     return notes + [f"WARNING: the device count can change this run: {h}" for h in hazards]

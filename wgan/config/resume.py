@@ -11,7 +11,15 @@ from wgan.errors import UserError
 # These describe one start on one machine, so the saved values mean nothing now.
 NOT_INHERITED = ("parallel.name", "parallel.devices", "threads", "device", "resume", "trust")
 # With another value of these, the saved weights would belong to another experiment.
-FIXED = ("seed", "model.", "loss.name", "train.optimizer", "data.name", "data.size", "data.channels")
+FIXED = (
+    "seed",
+    "model.",
+    "loss.name",
+    "train.optimizer",
+    "data.name",
+    "data.size",
+    "data.channels",
+)
 
 
 def resumed_config(

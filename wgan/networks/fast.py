@@ -4,9 +4,17 @@ import math
 
 from torch import nn
 
-from wgan.networks.layers import GROUPS, LayeredGenerator, check_width, norm_layer, score_layer
+from wgan.networks.layers import (
+    GROUPS,
+    FlattenPixels,
+    LayeredGenerator,
+    UnflattenPixels,
+    check_width,
+    norm_layer,
+    score_layer,
+)
 from wgan.networks.projection import LabelledSequential
-from wgan.networks.transposed import ImageConvTranspose
+from wgan.networks.transposed import ConvTranspose
 
 
 def _widths(size: int, filters: int) -> list[int]:
@@ -33,13 +41,16 @@ class Generator(LayeredGenerator):
         layers = [
             nn.Linear(latent_size * (2 if classes else 1), units),
             norm_layer(norm, units, flat=True),
-            nn.ReLU(),
+            nn.ReLU(True),
             nn.Linear(units, widths[0] * side * side),
-            nn.Unflatten(1, (widths[0], side, side)),
+            UnflattenPixels(side),
         ]
         for inputs, outputs in zip(widths, [*widths[1:], channels], strict=True):
-            double = ImageConvTranspose if inputs == filters else nn.ConvTranspose2d
-            layers += [norm_layer(norm, inputs), nn.ReLU(), double(inputs, outputs, 4, 2, 1)]
+            layers += [
+                norm_layer(norm, inputs),
+                nn.ReLU(True),
+                ConvTranspose(inputs, outputs, 4, 2, 1),
+            ]
         super().__init__([*layers, nn.Sigmoid()], latent_size, classes, size)
 
 
@@ -53,7 +64,11 @@ class Critic(LabelledSequential):
         layers: list[nn.Module] = []
         for inputs, outputs in zip([channels, *widths], widths, strict=False):
             halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
-            layers += [halve, norm_layer(norm if layers else "none", outputs), nn.LeakyReLU(0.2)]
+            layers += [
+                halve,
+                norm_layer(norm if layers else "none", outputs),
+                nn.LeakyReLU(0.2, True),
+            ]
         features = widths[-1] * (size >> len(widths)) ** 2
-        layers += [nn.Flatten(), nn.Linear(features, units), nn.LeakyReLU(0.2)]
+        layers += [FlattenPixels(), nn.Linear(features, units), nn.LeakyReLU(0.2, True)]
         super().__init__(*layers, score_layer(units, classes))

@@ -26,6 +26,24 @@ def check_width(name: str, value: object, multiple: int = 1) -> None:
         raise UserError(f"{name} must be {allowed}, not {value!r}.")
 
 
+class FlattenPixels(nn.Module):
+    """N×C×H×W to N×(H·W·C), which for channels-last activations copies nothing."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.movedim(1, 3).flatten(1)
+
+
+class UnflattenPixels(nn.Module):
+    """The inverse of `FlattenPixels`."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (self.side, self.side, -1)).movedim(3, 1)
+
+
 def score_layer(features: int, classes: int) -> nn.Module:
     return Projection(features, classes) if classes else nn.Linear(features, 1)
 

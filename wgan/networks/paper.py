@@ -4,9 +4,15 @@ import math
 
 from torch import nn
 
-from wgan.networks.layers import LayeredGenerator, norm_layer, score_layer
+from wgan.networks.layers import (
+    FlattenPixels,
+    LayeredGenerator,
+    UnflattenPixels,
+    norm_layer,
+    score_layer,
+)
 from wgan.networks.projection import LabelledSequential
-from wgan.networks.transposed import ImageConvTranspose
+from wgan.networks.transposed import ConvTranspose
 
 
 class PaperGenerator(LayeredGenerator):
@@ -16,10 +22,10 @@ class PaperGenerator(LayeredGenerator):
         uncropped = int(math.ceil(size / 4) == 2 * side)
         layers = [
             nn.Linear(latent_size * (2 if classes else 1), 256 * side * side),
-            nn.Unflatten(1, (256, side, side)),
-            *(norm_layer(norm, 256), nn.ReLU(), nn.ConvTranspose2d(256, 128, 5, 2, 2, uncropped)),
-            *(norm_layer(norm, 128), nn.ReLU(), nn.ConvTranspose2d(128, 64, 5, 2, 2, 1)),
-            *(norm_layer(norm, 64), nn.ReLU(), ImageConvTranspose(64, channels, 5, 2, 2, 1)),
+            UnflattenPixels(side),
+            *(norm_layer(norm, 256), nn.ReLU(True), ConvTranspose(256, 128, 5, 2, 2, uncropped)),
+            *(norm_layer(norm, 128), nn.ReLU(True), ConvTranspose(128, 64, 5, 2, 2, 1)),
+            *(norm_layer(norm, 64), nn.ReLU(True), ConvTranspose(64, channels, 5, 2, 2, 1)),
             nn.Sigmoid(),
         ]
         super().__init__(layers, latent_size, classes, size)
@@ -28,9 +34,9 @@ class PaperGenerator(LayeredGenerator):
 class PaperCritic(LabelledSequential):
     def __init__(self, channels: int, size: int, classes: int, norm: str) -> None:
         super().__init__(
-            *(nn.Conv2d(channels, 64, 5, 2, 2), nn.LeakyReLU(0.2)),
-            *(nn.Conv2d(64, 128, 5, 2, 2), norm_layer(norm, 128), nn.LeakyReLU(0.2)),
-            *(nn.Conv2d(128, 256, 5, 2, 2), norm_layer(norm, 256), nn.LeakyReLU(0.2)),
-            nn.Flatten(),
+            *(nn.Conv2d(channels, 64, 5, 2, 2), nn.LeakyReLU(0.2, True)),
+            *(nn.Conv2d(64, 128, 5, 2, 2), norm_layer(norm, 128), nn.LeakyReLU(0.2, True)),
+            *(nn.Conv2d(128, 256, 5, 2, 2), norm_layer(norm, 256), nn.LeakyReLU(0.2, True)),
+            FlattenPixels(),
             score_layer(256 * math.ceil(size / 8) ** 2, classes),
         )

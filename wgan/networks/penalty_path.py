@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wgan.networks.layers import FlattenPixels
 from wgan.networks.projection import LabelledSequential, Projection, call
 from wgan.networks.transposed import Pair, conv_transpose
 
@@ -29,6 +30,7 @@ _STOCK = (
     nn.AdaptiveAvgPool2d,
     nn.MaxPool2d,
     nn.ZeroPad2d,
+    FlattenPixels,
     Projection,
 )
 
@@ -58,13 +60,15 @@ def obstacle(critic: nn.Module) -> str | None:
 
 def tuned_scores(critic: nn.Module, x: Tensor, labels: Tensor | None) -> Tensor:
     """`critic(x)`, fit only to be differentiated with respect to `x`, once or twice."""
+    ours = False  # whether x is a convolution's fresh output, which nothing else holds
     for layer in _layers(critic):
         if type(layer) is nn.Conv2d:
             x = _Convolution.apply(x, layer.weight, layer.bias, layer.stride, layer.padding)
         elif type(layer) in (nn.LeakyReLU, nn.ReLU):
-            x = _Rectifier.apply(x, getattr(layer, "negative_slope", 0.0))
+            x = _Rectifier.apply(x, getattr(layer, "negative_slope", 0.0), ours)
         else:
             x = call(layer, x, labels if isinstance(layer, Projection) else None)
+        ours = type(layer) is nn.Conv2d or (ours and type(layer) is nn.Identity)
     return x
 
 
@@ -97,12 +101,16 @@ class _Convolution(torch.autograd.Function):
 
 class _Rectifier(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, slope: float) -> Tensor:
-        ctx.save_for_backward(x)
+    def forward(ctx: Any, x: Tensor, slope: float, in_place: bool) -> Tensor:
         ctx.slope = slope
+        if in_place and slope >= 0:  # the output then has the input's signs
+            ctx.mark_dirty(F.leaky_relu_(x, slope))
+            ctx.save_for_backward(x)
+            return x
+        ctx.save_for_backward(x)
         return F.leaky_relu(x, slope)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        mask = ctx.saved_tensors[0].detach()
-        return torch.ops.aten.leaky_relu_backward(gradient, mask, ctx.slope, False), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        signs = ctx.saved_tensors[0].detach()
+        return torch.ops.aten.leaky_relu_backward(gradient, signs, ctx.slope, False), None, None

@@ -33,7 +33,7 @@ def prepare_networks(config: Config, data: DataInfo) -> tuple[Pair, list[str]]:
         set_seed(seed)
     generator, critic = (build_network(role, config.model, data) for role in ROLES)
     _refuse_batch_norm(config, generator, critic)
-    notes = list(_try_out(config, data, generator, critic))
+    notes = list(_try_out(config, data, generator, critic)) if has_own_network(config) else []
     for role in ROLES:
         if keys := unused_keys(role, config.model):
             notes.append(f"Not passed on, since the {role} has no such keyword: {', '.join(keys)}")
@@ -44,10 +44,15 @@ def prepare_networks(config: Config, data: DataInfo) -> tuple[Pair, list[str]]:
     # Only for layers that we know: a `view` in somebody's forward fails on channels-last.
     if obstacle(critic) is None:
         critic.to(memory_format=torch.channels_last)
-    if config.model.generator["_target_"] in SHIPPED and config.model.generator["norm"] == "none":
+    if config.model.generator["_target_"] in SHIPPED:
         generator.to(memory_format=torch.channels_last)
     inner_scale = FP16_INNER_SCALE if config.precision == "fp16" else 1.0
     return Pair(generator, critic, config.model.pixel_range, reason is None, inner_scale), notes
+
+
+def has_own_network(config: Config) -> bool:
+    """The shipped ones have tests, so a run need not spend time and memory on trying them."""
+    return any(getattr(config.model, role)["_target_"] not in SHIPPED for role in ROLES)
 
 
 def batch_norms(network: nn.Module) -> list[str]:

@@ -29,7 +29,8 @@ def check_weights(gan: Gan) -> None:
     state = dict(checkpoint.tensors(checkpoint.portable(gan.state_dict())))
     if gan.layout.world.size > 1:
         sums = {
-            name: zlib.crc32(t.flatten().view(torch.uint8).numpy().data) for name, t in state.items()
+            name: zlib.crc32(t.flatten().view(torch.uint8).numpy().data)
+            for name, t in state.items()
         }
         first, *others = gan.layout.world.gather(sums)
         for rank, theirs in enumerate(others, 1):
