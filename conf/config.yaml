@@ -24,7 +24,7 @@ parallel:
   exact: false
 
 train:
-  iterations: 6000
+  iterations: 4500
   batch_size: 128
   critic_steps: 1
   optimizer: muon
@@ -52,14 +52,14 @@ data:
 
 log:
   every: 50
-  sample_every: 500
-  evaluate_every: 2500
+  sample_every: 250
+  evaluate_every: 1500
   evaluate_samples: 10000
   feature_model: facebook/dinov2-small
   gradients: false
 
 checkpoint:
-  every: 1000
+  every: 500
   keep: 3
 
 cuda:

@@ -1,10 +1,13 @@
 # @package _global_
-# Every part of a run, in seconds.
+# The default networks at batch 512, where several devices pay.
 train:
-  iterations: 40
+  iterations: 2000
+  batch_size: 512
+  lr: 6.0e-3
+  average: 0.99
 log:
-  every: 10
-  sample_every: 20
-  evaluate_samples: 200
-checkpoint:
   every: 20
+  sample_every: 100
+  evaluate_every: 500
+checkpoint:
+  every: 200

@@ -2,6 +2,7 @@
 # Every part of a run, in seconds.
 train:
   iterations: 40
+  batch_size: 64
 log:
   every: 10
   sample_every: 20

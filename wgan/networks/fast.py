@@ -2,7 +2,9 @@
 
 import math
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wgan.networks.layers import (
     GROUPS,
@@ -15,6 +17,25 @@ from wgan.networks.layers import (
 )
 from wgan.networks.projection import LabelledSequential
 from wgan.networks.transposed import ConvTranspose
+
+SHARPNESS = 8.0
+
+
+class Modes(nn.Module):
+    """Adds to a latent which of some learned directions it points in, as a nearly one-hot code.
+
+    Digits are islands. A generator that is smooth in its latent has to draw the water between
+    them, and the steep code lets it cross quickly.
+    """
+
+    def __init__(self, latent_size: int, count: int) -> None:
+        super().__init__()
+        self.directions = nn.Parameter(torch.randn(count, latent_size))
+        self.gain = 1.5 * math.sqrt(latent_size)  # a little louder than the latent itself
+
+    def forward(self, z: Tensor) -> Tensor:
+        closeness = F.linear(z, F.normalize(self.directions))
+        return torch.cat([z, self.gain * (SHARPNESS * closeness).softmax(1)], 1)
 
 
 def _widths(size: int, filters: int) -> list[int]:
@@ -33,13 +54,17 @@ class Generator(LayeredGenerator):
         norm: str,
         filters: int,
         units: int,
+        modes: int,
     ) -> None:
         check_width("filters", filters, GROUPS)
         check_width("units", units)
+        check_width("modes", modes)
+        inputs = latent_size * (2 if classes else 1)
         widths = _widths(size, filters)[::-1]
         side = math.ceil(size / 2 ** len(widths))
         layers = [
-            nn.Linear(latent_size * (2 if classes else 1), units),
+            Modes(inputs, modes),
+            nn.Linear(inputs + modes, units),
             norm_layer(norm, units, flat=True),
             nn.ReLU(True),
             nn.Linear(units, widths[0] * side * side),
