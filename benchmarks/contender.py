@@ -48,6 +48,8 @@ def serve(world: World, kind: str, config: Config) -> None:
         return (time.perf_counter() - start) / steps
 
     seconds = min(seconds_each(1) for _ in range(WARM_UP_STEPS))
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)  # autotuning tries huge workspaces
     steps = world.broadcast(max(1, round(TURN_SECONDS / seconds)), 0)
     while True:
         if world.rank == 0:

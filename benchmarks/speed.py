@@ -10,7 +10,9 @@ import torch
 
 from benchmarks.contender import take_turns
 from benchmarks.timed_run import timed_run
+from wgan.errors import UserError
 from wgan.machine import usable_cores
+from wgan.parallel.compiled import require_compiler
 
 PAPER = "experiment=paper"
 WIDE = f"wgan {PAPER} train.batch_size=256 threads=1"
@@ -22,6 +24,7 @@ GROUPS = {
         "paper model: textbook loop": f"textbook {PAPER}",
         "wgan": f"wgan {PAPER}",
         "wgan, bf16": f"wgan {PAPER} precision=bf16",
+        "wgan, compiled": f"wgan {PAPER} compile=true",
     },
     "default": {
         "default recipe: textbook loop": "textbook",
@@ -48,10 +51,21 @@ OVERHEAD_ITERATIONS = 2000
 
 def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    about = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model = re.search(r"model name\s*: (.*)", about)
     gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
     cpu = f"{usable_cores()} cores of {model[1] if model else platform.machine()}"
+    cpu += " with bfloat16 instructions" if "bf16" in about else ""
     return f"{', '.join([*gpus, cpu])}; torch {torch.__version__}"
+
+
+def has_compiler() -> bool:
+    try:
+        require_compiler(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+    except UserError as error:
+        print(f"The compiled step is left out: {error}\n")
+        return False
+    return True
 
 
 def spread(values: list[float], digits: int) -> str:
@@ -68,14 +82,18 @@ def main() -> None:
     args = parser.parse_args()
 
     print(f"{hardware()}. Medians of {args.rounds} interleaved rounds, with quartiles.\n")
+    compiles = has_compiler()
     print("| measure | ms an iteration | speed against the first | peak MB |")
     print("| --- | --- | --- | --- |")
     for name in (name for name in GROUPS if name in args.only):
         if name in NEED_TWO_DEVICES and torch.cuda.device_count() == 1:
             print(f"| {name}: not measured, since it takes two GPUs | | | |")
             continue
-        results = take_turns(list(GROUPS[name].values()), args.rounds)
-        for label, result in zip(GROUPS[name], results, strict=True):
+        group = {
+            k: words for k, words in GROUPS[name].items() if compiles or "compile" not in words
+        }
+        results = take_turns(list(group.values()), args.rounds)
+        for label, result in zip(group, results, strict=True):
             ratios = [a / b for a, b in zip(results[0].seconds, result.seconds, strict=True)]
             title, ratio = (
                 (f"**{label}**", "") if result is results[0] else (label, spread(ratios, 3))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from wgan.algorithm import Gan
@@ -34,6 +35,8 @@ def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
     def timed(function: Callable[..., None], *arguments: Any) -> float:
         start = time.perf_counter()
         function(*arguments)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()  # or queued steps would count as logging
         return time.perf_counter() - start
 
     def timed_step(gan: Gan) -> None:

@@ -106,3 +106,27 @@ class Tattling(Generator):
     def __init__(self, latent_size, size, channels):
         super().__init__(latent_size, size, channels)
         Path("was_run").touch()
+
+
+class Attending(nn.Module):
+    """Changes its input in place, has a mask of infinities, and works in float32 only."""
+
+    def __init__(self):
+        super().__init__()
+        self.rows = nn.TransformerEncoderLayer(28, 2, 8, dropout=0, batch_first=True)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(28))
+        self.score = nn.Linear(28, 1)
+
+    def forward(self, x):
+        x -= 0.5
+        return self.score(self.rows(x[:, 0].float(), self.mask)).mean(1)
+
+
+class Functional(Critic):
+    def features(self, x):
+        return nn.functional.conv2d(x, self.conv.weight * 2, stride=4).flatten(1)
+
+
+class OnceOnly(Critic):
+    def features(self, x):
+        return nn.functional.hardsigmoid(super().features(x))

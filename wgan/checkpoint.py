@@ -5,6 +5,7 @@ upgrade every older one.
 """
 
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,6 +70,11 @@ def locate(run: Path) -> Path:
     return run / "checkpoints" / "last.pt" if run.is_dir() else run
 
 
+def has_own_name(path: Path) -> bool:
+    """Whether a run would call a checkpoint that."""
+    return re.fullmatch(r"(last|best|[0-9]{7,})\.pt", path.name) is not None
+
+
 def read(path: Path) -> Checkpoint:
     try:
         return decode(path.read_bytes())
@@ -118,12 +124,14 @@ def tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
 
 def _numbered(folder: Path) -> list[Path]:
     """Newest first."""
-    paths = [path for path in folder.glob("*.pt") if path.stem.isdecimal()]
+    paths = [path for path in folder.glob("[0-9]*.pt") if has_own_name(path)]
     return sorted(paths, key=lambda path: -int(path.stem))
 
 
 def _newest_good(folder: Path) -> Path | None:
-    for path in [folder / "last.pt", *_numbered(folder), folder / "best.pt"]:
+    # By time, since a run that went back to an older checkpoint has left higher numbers behind.
+    numbered = sorted(_numbered(folder), key=lambda path: -path.stat().st_mtime_ns)
+    for path in [folder / "last.pt", *numbered, folder / "best.pt"]:
         try:
             decode(path.read_bytes())
         except (OSError, ValueError):

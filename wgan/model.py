@@ -1,8 +1,12 @@
 """A trained generator, ready to draw images."""
 
+import operator
+import unicodedata
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from typing import SupportsIndex
 
 import numpy as np
 import torch
@@ -49,8 +53,7 @@ class Model:
         return torch.cat(list(self.stream(count, seed, labels)))
 
     def labels(self, count: int, label: int | str | None) -> Tensor | None:
-        if type(count) is not int or count < 1:
-            raise UserError(f"the count must be a whole number of at least 1, not {count!r}.")
+        count = _whole("count", count, 1)
         if label is None:
             return torch.arange(count) % len(self.classes) if self.classes else None
         if not self.classes:
@@ -60,6 +63,9 @@ class Model:
         numbers = {str(i): i for i in range(len(self.classes))}
         if isinstance(label, str):  # a folder called "7" comes before class number 7
             numbers |= {name: i for i, name in enumerate(self.classes)}
+            label = unicodedata.normalize("NFC", label)
+        else:
+            label = _whole("label", label, 0)
         if str(label) not in numbers:
             raise UserError(
                 f"there is no class {label!r}. Give one of {', '.join(self.classes)}, "
@@ -68,9 +74,7 @@ class Model:
         return torch.full((count,), numbers[str(label)])
 
     def latents(self, count: int, seed: int) -> Iterator[Tensor]:
-        if type(seed) is not int or seed < 0:
-            raise UserError(f"the seed must be a whole number of at least 0, not {seed!r}.")
-        random = rng(seed, Stream.SAMPLES)
+        random = rng(_whole("seed", seed, 0), Stream.SAMPLES)
         for start in range(0, count, self.at_once):
             shape = (min(self.at_once, count - start), self.config.model.latent_size)
             yield torch.from_numpy(random.standard_normal(shape, np.float32))
@@ -88,6 +92,13 @@ class Model:
             these = None if labels is None else labels[start:end].to(weight.device)
             yield self.network(latents.to(weight), these).float().cpu()
             start = end
+
+
+def _whole(name: str, value: SupportsIndex, least: int) -> int:
+    with suppress(TypeError):
+        if operator.index(value) >= least:
+            return operator.index(value)
+    raise UserError(f"the {name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def open_model(run: str | PathLike[str], trust: bool, consent: str = "trust=True") -> Model:

@@ -3,23 +3,30 @@
 This imports nothing slow, so that a worker can listen before it has loaded torch.
 """
 
+import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-_received: list[int] = []
+PATIENCE_SECONDS = 5
+
+_received: list[tuple[int, float]] = []
 
 
 def received() -> int | None:
     """The first signal that this process got while listening."""
-    return _received[0] if _received else None
+    return _received[0][0] if _received else None
 
 
 def note(number: int, frame: FrameType | None = None) -> None:
-    _received.append(number)
+    # Launchers repeat a signal at once. A later Ctrl-C is a person who will not wait any longer.
+    if number == signal.SIGINT and _received and time.time() - _received[0][1] > PATIENCE_SECONDS:
+        os._exit(128 + number)
+    _received.append((number, time.time()))
 
 
 def listen() -> None:

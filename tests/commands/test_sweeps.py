@@ -33,3 +33,18 @@ def test_optuna_minimises_the_distance(start):
 def test_trials_side_by_side_are_the_trials_alone(start, train):
     start(*TRAIN, *arguments("sweep=side_by_side", "seed=0,1", "hydra.sweep.dir=sweep")).succeed()
     assert gap(state(train("seed=1")), state("sweep/1")) == 0
+
+
+def test_a_search_without_a_figure_stops_at_the_first_trial(start):
+    result = start(*TRAIN, *arguments("sweep=optuna", "hydra.sweep.dir=sweep")).result()
+    assert result.status == 1 and "nothing to minimise" in result.output, result.output
+    assert len(list(Path("sweep").glob("*/train.log"))) == 1
+
+
+def test_a_grid_resumes_only_as_it_was(wgan, refused):
+    common = ("resume=auto", "hydra.sweep.dir=sweep")
+    for iterations in 2, 3:
+        grid = arguments("-m", "train.lr=1e-3,2e-3", f"train.iterations={iterations}", *common)
+        assert wgan("train", *grid).status == 0
+    assert summary("sweep/1")["iteration"] == 3
+    refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))

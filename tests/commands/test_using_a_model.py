@@ -54,6 +54,7 @@ def test_classes_by_name_or_number_and_a_row_for_each(conditional, wgan, refused
     model = package.load(conditional)
     assert model.classes == CLASSES
     assert torch.equal(model.sample(3, label="dog"), model.sample(3, label=1))
+    assert torch.equal(model.sample(np.int64(3), label="e\u0301meu"), model.sample(3, label=2))
     assert not torch.equal(model.sample(3, label="dog"), model.sample(3, label="cat"))
     wgan("sample", conditional, "--out", "emu.npz", "--label", "émeu", "--count", 30)
     wgan("sample", conditional, "--out", "grid.png")
@@ -67,7 +68,8 @@ def test_refusals(train, refused):
     run = train()
     refused("must end in .png", "sample", run, "--out", "a.jpg")
     refused("count must be", "sample", run, "--out", "a.png", "--count", 0)
-    refused("seed must be", "sample", run, "--out", "a.npz", "--seed", -1)
+    refused("at most", "sample", run, "--out", "a.gif", "--count", "1e30")
+    refused("seed must be", "sample", run, "--out", "folder", "--seed", -1)
     refused("model.conditional=true", "sample", run, "--out", "a.png", "--label", 7)
     refused("not an empty folder", "sample", run, "--out", run)
     refused("must end in .pt2 or .onnx", "export", run, "--out", "a.pt")

@@ -46,6 +46,8 @@ BAD = [
     (net("generator", "Flat"), "must return 5×1×28×28, but Flat returns 5×784"),
     (net("critic", "TwoScores"), "must return 5 or 5×1, but TwoScores returns 5×2"),
     (net("critic", "Critic") + " model.conditional=true", "fails on an input .* and its labels"),
+    (net("critic", "OnceOnly"), "differentiates it twice"),
+    (net("critic", "Functional") + " log.gradients=true", "never called as a layer"),
     ("resume=nowhere", "nowhere does not exist"),
     ("data.root=nowhere", "data.root: no MNIST in"),
 ]

@@ -19,10 +19,10 @@ def load(root, *overrides):
     return load_data(config_of("data=folder", f"data.root={root}", "data.size=16", *overrides).data)
 
 
-def rotated(path):
+def rotated(path, pixels=COLOUR):
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(COLOUR)).save(path, exif=exif)
+    Image.fromarray(np.rot90(pixels)).save(path, exif=exif)
 
 
 def see_through(path):
@@ -41,6 +41,9 @@ AS_FOUND = {
     "cmyk.tiff": (COLOUR, Image.fromarray(COLOUR).convert("CMYK").save),
     "rotated.png": (COLOUR, rotated),
     "rotated.tif": (COLOUR, rotated),
+    "rotated_grey.tif": (GREY, lambda p: rotated(p, GREY)),
+    "rotated_deep.tif": (GREY, lambda p: rotated(p, GREY.astype(np.uint16) * 257)),
+    "bad_exif.png": (COLOUR, lambda p: Image.fromarray(COLOUR).save(p, exif=b"Exif\0\0junk junk")),
     "alpha.png": (COLOUR, see_through),
     "grey.png": (GREY, Image.fromarray(GREY).save),
     "grey_alpha.png": (GREY, Image.fromarray(GREY).convert("LA").save),
@@ -71,7 +74,15 @@ def test_the_centre_is_kept():
 def test_a_littered_folder_trains_as_a_clean_one(train, monkeypatch):
     clean = write_images("clean", 6, ("f", "é"))
     messy = write_images("my fotos (été)", 6, ("f", unicodedata.normalize("NFD", "é")))
-    litter = [".DS_Store", "Thumbs.db", "f/._00.png", "f/notes.txt", "__MACOSX/f/00.png"]
+    litter = [
+        ".DS_Store",
+        "Thumbs.db",
+        "f/._00.png",
+        "f/notes.txt",
+        "out/.hydra/a",
+        "out/a.png",
+        "__MACOSX/f/00.png",
+    ]
     for name in *litter, "f/@eaDir/00.png/thumb.jpg", ".ipynb_checkpoints/00.png":
         (messy / name).parent.mkdir(parents=True, exist_ok=True)
         (messy / name).write_bytes(b"junk")
@@ -111,7 +122,8 @@ def test_corrupt_images_are_listed_or_skipped():
     (root / "b" / "empty.jpg").touch()
     (root / "b" / "gone.jpg").symlink_to("nowhere")
     (root / "b" / "phone.HEIC").touch()
-    with pytest.raises(UserError, match=r"(?s)3 of 15.*cut.png.*empty.jpg.*gone.jpg.*skip_corrupt"):
+    Image.fromarray(GREY.astype(np.int32)).save(root / "b" / "shallow.tif")
+    with pytest.raises(UserError, match=r"(?s)4 of 16.*cut.*empty.*gone.*shallow.*skip_corrupt"):
         load(root)
     skipped = load(root, "data.skip_corrupt=true")
     assert skipped.info == expected.info
@@ -128,4 +140,4 @@ def test_refusals(refused):
     refuse("is not a folder", "nowhere")
     refuse("needs two classes", write_images("flat"), "model.conditional=true")
     Image.new("1", (10_000, 9_000)).save("flat/huge.png")
-    refuse("huge.png has more than 80,000,000 pixels", "flat", "data.skip_corrupt=true")
+    refuse("more than 80,000,000 pixels.*huge.png", "flat", "data.skip_corrupt=true")

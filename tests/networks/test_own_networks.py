@@ -40,7 +40,9 @@ def test_what_the_user_should_know_is_logged(train):
     assert "set it to [-1,1]" in log
     assert "has no such keyword: model.critic.norm" in log
     assert "does not use them: spare.weight, spare.bias" in log
-    assert "WARNING: the device count can change this run: the critic mixes samples" in log
+    assert (
+        "WARNING: the device count can change this run, or stop it: the critic mixes samples" in log
+    )
 
 
 @pytest.mark.parametrize("model", ["fast", "paper"])
@@ -58,3 +60,8 @@ def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channe
 def test_the_shipped_networks_have_no_hazards(norm):
     config = config_of("loss=clip", f"model.generator.norm={norm}", f"model.critic.norm={norm}")
     assert find_hazards(prepare_networks(config, subset().info)[0], config, subset().info) == []
+
+
+def test_an_awkward_but_sound_critic_trains_without_a_warning(train):
+    log = (train(net("critic", "Attending")) / "train.log").read_text()
+    assert "The critic is tests.nets.Attending with {}" in log and "device count" not in log

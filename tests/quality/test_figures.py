@@ -115,3 +115,7 @@ def test_other_data_is_scored_at_the_end_by_the_feature_model(train):
     assert [step for step, _ in curve(run, "quality/frechet_distance")] == [4]
     quality = summary(run)["quality"]
     assert "confident_share" not in quality and quality["copy_share_real"] == 0
+
+    other = transformers.ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    transformers.ViTModel(other).save_pretrained("other")
+    assert summary(train(*OTHER_DATA, "log.feature_model=other", folder="b"))["quality"] == {}

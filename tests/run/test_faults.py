@@ -5,6 +5,7 @@ import re
 import resource
 import shlex
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,14 @@ def test_out_of_memory_suggests_what_then_works(refused, train):
     greedy = (net("critic", "Greedy"), "log.sample_every=0")
     refused("out of memory.*parallel.micro_batch", "train", *arguments(*greedy))
     assert summary(train(*greedy, "parallel.micro_batch=5"))["status"] == "finished"
+
+
+def test_a_later_ctrl_c_quits_at_once(start):
+    program = (
+        "import signal; from wgan import stop; stop.listen()\n"
+        "for _ in range(2): signal.raise_signal(signal.SIGINT)\n"
+        "print('still here', flush=True); stop.PATIENCE_SECONDS = -1\n"
+        "signal.raise_signal(signal.SIGINT)"
+    )
+    result = start(sys.executable, "-c", program).result()
+    assert (result.status, result.output) == (130, "still here\n")

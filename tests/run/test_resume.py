@@ -151,3 +151,12 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
     (trial,) = ask("hparams/session_groups", json.dumps(query).encode())["sessionGroups"]
     assert trial["hparams"]["train.lr"] == 1e-4
     assert "cost/D" in [metric["name"]["tag"] for metric in trial["metricValues"]]
+
+
+def test_a_stray_checkpoint_leaves_its_neighbours_alone(train, wgan):
+    Path("checkpoints").mkdir()
+    Path("checkpoints/last.pt").write_text("somebody else's")
+    shutil.copy(train() / "checkpoints" / "last.pt", "checkpoints/mine.pt")
+    assert wgan("train", "resume=checkpoints/mine.pt", "train.iterations=5").status == 0
+    assert Path("checkpoints/last.pt").read_text() == "somebody else's"
+    assert [summary(run)["iteration"] for run in Path("outputs").iterdir()] == [5]

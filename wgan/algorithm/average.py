@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from wgan.networks.hazards import copy_of
+from wgan.networks.copies import copy_of
 
 WARM_UP = 10
 

@@ -18,7 +18,7 @@ class GradientAverages:
         self.biases = {
             name: _bias_of(layer)
             for name, layer in network.named_modules()
-            if enabled and isinstance(layer, _ConvNd) and layer.weight.requires_grad
+            if enabled and isinstance(layer, _ConvNd) and _is_trained(layer)
         }
         self.averages = {name: torch.zeros_like(bias) for name, bias in self.biases.items()}
 
@@ -30,13 +30,17 @@ class GradientAverages:
             average.lerp_(torch.where(gradient.isfinite().all(), gradient, average), 1 - DECAY)
 
 
+def _is_trained(layer: _ConvNd) -> bool:
+    return (layer.weight if layer.bias is None else layer.bias).requires_grad
+
+
 def _bias_of(layer: _ConvNd) -> Tensor:
     """A layer without a bias gets one of zeros, which is neither trained nor saved."""
     if layer.bias is None:
         layer.bias = nn.Parameter(layer.weight.new_zeros(layer.out_channels))
         layer.register_state_dict_post_hook(_hide_bias)
         layer.register_load_state_dict_pre_hook(_supply_bias)
-    return layer.bias.requires_grad_()
+    return layer.bias
 
 
 def _hide_bias(layer: _ConvNd, state: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -75,7 +75,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
     evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
     evaluate.add_argument(
-        "--count", type=_whole, help="the most samples to use; default: as the run did"
+        "--count",
+        type=_whole,
+        help="the most samples; default: as the run did; 1,000 at most but for MNIST",
     )
 
     export = on_a_run("export", "write the generator for use without this package")

@@ -19,7 +19,8 @@ def main(run: Path, trust: bool, as_json: bool, data_root: str | None, count: in
     config = model.config
     if count is not None and count < 10:
         raise UserError(f"--count must be at least 10, not {count}.")
-    way_out = "If the run's data has moved, give --data-root."
+    way_out = "" if data_root else "If the run's data has moved, give --data-root."
+    data_root = data_root and str(Path(data_root).expanduser())
     try:
         data = load_data(replace(config.data, root=data_root or config.data.root), model.data)
     except UserError as error:

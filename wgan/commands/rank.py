@@ -57,8 +57,12 @@ def main(sweep: Path) -> None:
     print_table([("run", *varied, *figures, "status"), *rows])
     if not figures:
         print("\nNo run has quality figures, so this order means nothing. See log.evaluate_every.")
-    elif len({trial.summary["data"] for trial in trials if trial.quality}) > 1:
-        print("\nThese runs were trained on different data, so their figures do not compare.")
+    elif (
+        len({(t.summary["data"], t.value("log.evaluate_samples")) for t in trials if t.quality}) > 1
+    ):
+        print(
+            "\nThese runs differ in data or log.evaluate_samples, so their figures do not compare."
+        )
 
 
 def _read(folder: Path) -> Trial:

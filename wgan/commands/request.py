@@ -20,6 +20,7 @@ class Request:
     overrides: tuple[str, ...]
     folder: Path  # Hydra's output folder
     folder_is_named: bool  # by the user or a sweep, and not by the clock
+    sweeping: bool
 
     @property
     def resume(self) -> str | None:

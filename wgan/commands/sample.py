@@ -18,7 +18,9 @@ from wgan.pictures import grid, to_bytes, to_image, to_png
 WAYPOINTS = 6
 FRAMES_BETWEEN = 12
 FRAME_MILLISECONDS = 80
-LARGEST_GIF_SIDE = 65535
+# The whole picture is in memory, and for a GIF every frame of it.
+MOST_PIXELS = {".png": 4e9, ".gif": 4e7}
+MOST_SAMPLES = 10**9
 
 
 def main(
@@ -30,7 +32,12 @@ def main(
     model = open_model(run, trust, "--trust")
     rows = len(model.classes) if model.classes and label is None else None
     count = 10 * (rows or 10) if count is None else count
+    most = int(MOST_PIXELS[suffix] / model.data.size**2) if suffix in MOST_PIXELS else MOST_SAMPLES
+    if count > most:
+        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.")
     labels = model.labels(count, label)
+    if seed < 0:  # now, before anything is written
+        raise UserError(f"--seed must be at least 0, not {seed}.")
     batches = model.stream(count, seed, labels)
     if suffix == ".png":
         picture = to_image(grid(batches, count, rows))
@@ -91,6 +98,4 @@ def _walk(
             angle = math.pi / 2 * frame / FRAMES_BETWEEN
             latents = math.cos(angle) * here + math.sin(angle) * there
             picture = grid(model.draw(latents.split(model.at_once), labels), count, rows)
-            if max(picture.shape) > LARGEST_GIF_SIDE:
-                raise UserError(f"{count:,} cells do not fit in a GIF. Give a lower --count.")
             yield to_image(picture)

@@ -25,7 +25,15 @@ from wgan.run.loop import train
 from wgan.run.recorder import Summary, write_summary
 
 # These may differ between the nodes of one job.
-LOCAL_KEYS = ("data.root", "data.download", "parallel.devices", "threads", "resume", "trust")
+LOCAL_KEYS = (
+    "data.root",
+    "data.download",
+    "log.feature_model",
+    "parallel.devices",
+    "threads",
+    "resume",
+    "trust",
+)
 
 
 def start(request: Request) -> Summary:
@@ -39,6 +47,7 @@ def start(request: Request) -> Summary:
             return _already_finished(config, saved, folder, world)
 
         devices = node_devices(config, world.local_size if under_torchrun() else None)
+        _require_same(world, "devices", {"device": devices[0].type})
         check_batch(config, world.size if under_torchrun() else len(devices))
         if config.compile:
             require_compiler(devices[0])
@@ -76,12 +85,15 @@ def _places(request: Request) -> tuple[Path, Path | None]:
         return request.folder, None
     if request.resume == "auto":
         return request.folder, request.folder / "checkpoints" / "last.pt"
-    source = checkpoint.locate(Path(request.resume).expanduser().resolve())
-    in_a_run = source.parent.name == "checkpoints" and source.parent.is_dir()
-    return (
-        source.parent.parent if in_a_run and not request.folder_is_named else request.folder,
-        source,
-    )
+    given = Path(request.resume).expanduser().resolve()
+    source, around = checkpoint.locate(given), given.parent.parent
+    if request.folder_is_named:
+        return request.folder, source
+    if given.is_dir():
+        return given, source
+    # A file that was only put into some folder called checkpoints gets a new run folder.
+    in_its_run = checkpoint.has_own_name(given) and (around / ".hydra").is_dir()
+    return around if in_its_run and given.parent.name == "checkpoints" else request.folder, source
 
 
 def _saved_state(
@@ -114,9 +126,23 @@ def _config(
 ) -> tuple[Config, list[str]]:
     if saved is None or source is None:
         config, notes = parse(request.values), []
+        if request.resume == "auto" and not request.folder_is_named:
+            notes = ["WARNING: resume=auto needs a fixed hydra.run.dir to find this run again."]
     else:
         config, changes = resumed_config(saved["config"], request.values, request.chosen)
-        notes = [f"Resuming at iteration {saved['iteration']}", *changes]
+        notes = [f"Resuming at iteration {saved['iteration']}", *changes.values()]
+        settings = [
+            c for key, c in changes.items() if key.startswith(("train.", "loss.", "precision"))
+        ]
+        if (
+            request.sweeping
+            and request.resume == "auto"
+            and set(settings) - {changes.get("train.iterations")}
+        ):
+            raise UserError(
+                f"{request.folder} holds another trial: {'; '.join(settings)}. Trials are "
+                "numbered by their place in the grid, so give a changed grid a new hydra.sweep.dir."
+            )
         targets = {f"model.{r}._target_": getattr(config.model, r)["_target_"] for r in ROLES}
         if not config.trust:  # naming a class on the command line is consent too
             unnamed = {key: target for key, target in targets.items() if key not in request.chosen}
@@ -136,7 +162,9 @@ def _already_finished(config: Config, saved: Checkpoint, folder: Path, world: Wo
         )
     summary = saved["summary"] | {"status": "finished"}
     if world.rank == 0:
-        if holds_run(folder) and not (folder / "summary.json").exists():  # killed at the very end
+        # It was killed at the very end, or has been cut to the length that it has.
+        untold = not (folder / "summary.json").exists() or saved["summary"]["status"] != "finished"
+        if holds_run(folder) and untold:
             write_summary(folder, summary)
         print(
             f"The run has already finished its {done} iterations. "
@@ -178,4 +206,5 @@ def _require_same(
 def _network_notes(config: Config, data: DataInfo) -> list[str]:
     networks, notes = prepare_networks(config, data)
     hazards = find_hazards(networks, config, data) if has_own_network(config) else []
-    return notes + [f"WARNING: the device count can change this run: {h}" for h in hazards]
+    warning = "WARNING: the device count can change this run, or stop it: "
+    return notes + [warning + hazard for hazard in hazards]

@@ -77,20 +77,29 @@ def _trial(config: DictConfig) -> float | None:
     # A pool would answer an exit by killing the other trials, before they have saved.
     if not pool and (summary["status"] == "interrupted" or stop.received()):
         sys.exit(_interrupted())
-    finished = summary["status"] == "finished"
-    return summary["quality"].get("frechet_distance") if finished else math.inf
+    if summary["status"] != "finished":
+        return math.inf
+    if not summary["quality"] and "optuna" in HydraConfig.get().sweeper._target_:
+        sys.exit(
+            "Error: this trial has no Fréchet distance, so the search has nothing to minimise. "
+            "It needs log.evaluate_every above 0, and but for MNIST the extra `pretrained`."
+        )
+    return summary["quality"].get("frechet_distance")
 
 
 def _run(config: DictConfig) -> dict[str, Any]:
     runtime = HydraConfig.get()
     unresolved = cast(dict[str, Any], OmegaConf.to_container(runtime))
     # The default name has the microsecond in it, so that no other run or rank has the same.
-    named = runtime.mode == RunMode.MULTIRUN or "%f" not in str(unresolved["run"]["dir"])
+    sweeping = runtime.mode == RunMode.MULTIRUN
+    named = sweeping or "%f" not in str(unresolved["run"]["dir"])
     folder, given = Path(runtime.runtime.output_dir), tuple(unresolved["overrides"]["task"])
     try:
         with overrides.plain_errors():
             values = overrides.as_dict(config)
-        request = Request(values, overrides.chosen_keys(values, given), given, folder, named)
+        request = Request(
+            values, overrides.chosen_keys(values, given), given, folder, named, sweeping
+        )
         request.check()
         if not named and os.environ.get("RANK", "0") != "0":
             _remove_if_unused(folder)  # at once, in case this worker is killed

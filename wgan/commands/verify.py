@@ -28,7 +28,8 @@ TOLERANCE = 1e-8
 PENALTY_TOLERANCE = 1e-10
 CPU_DEVICES = 3
 UNKNOWN_CAUSE = (
-    "none of the usual faults was found. Look for state kept in plain attributes, hooks, or a "
+    "none of the usual faults was found. Look for a fixed dtype, as in .float(), since this "
+    "runs in float64; for state kept in plain attributes; or for a "
     "train.lr so high that rounding grows past the tolerance."
 )
 

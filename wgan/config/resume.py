@@ -24,8 +24,8 @@ FIXED = (
 
 def resumed_config(
     saved: Mapping[str, Any], asked: Mapping[str, Any], chosen: frozenset[str]
-) -> tuple[Config, list[str]]:
-    """The config, and a line for each change. `chosen`: the keys of `asked` that the user set."""
+) -> tuple[Config, dict[str, str]]:
+    """The config, and a line for each changed key. The user set the `chosen` keys of `asked`."""
     before, values = flatten(saved), copy.deepcopy(dict(saved))
     for key, value in flatten(asked).items():
         if key in chosen or key in NOT_INHERITED:
@@ -40,9 +40,9 @@ def resumed_config(
                 node = node.setdefault(section, {})
             node[name] = value
     config = parse(values)
-    changes = [
-        f"{key} changes from {before[key]} to {value}"
+    changes = {
+        key: f"{key} changes from {before[key]} to {value}"
         for key, value in flatten(to_dict(config)).items()
         if key not in NOT_INHERITED and value != before[key]
-    ]
+    }
     return config, changes

@@ -14,14 +14,13 @@ from tqdm import tqdm
 
 from wgan.config.schema import Data
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.data.decode import MAX_PIXELS, TooLarge, decode
-from wgan.data.scan import scan
+from wgan.data.decode import MAX_PIXELS, decode, too_large
+from wgan.data.scan import left_out, scan
 from wgan.errors import UserError
 from wgan.files import cache_folder, replace, replacing, writing
 from wgan.machine import usable_cores
 
 DECODER_VERSION = 1  # raise it when `decode` gives other pixels, to renew every cache
-SHOWN = 20
 
 
 def load_folder(config: Data) -> Dataset:
@@ -41,14 +40,15 @@ def load_folder(config: Data) -> Dataset:
             )
         notes.append(f"WARNING: skipped {len(corrupt)} unreadable images:{files}")
     if listing.unsupported:
-        files = _lines(list(map(str, listing.unsupported)))
-        notes.append(f"WARNING: left out, since they are not PNG, JPEG, WebP, BMP or TIFF:{files}")
+        notes.append(f"WARNING: {left_out(listing.unsupported)}")
     assert images is not None
 
     folders = [name for i, name in enumerate(listing.classes) if i not in corrupt]
     classes = () if None in folders else tuple(sorted({name for name in folders if name}))
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     labels = np.array([numbers[name] for name in folders], np.int64) if classes else None
+    if classes:
+        notes.append(f"Classes, from 0: {', '.join(classes)}")
     fingerprint = _digest([index["pixels"], None if labels is None else labels.tolist()])
     description = f"folder {root}, {len(images):,} images"
     info = DataInfo("folder", description, fingerprint, config.channels, config.size, classes)
@@ -91,6 +91,11 @@ def _stamp(path: Path) -> list[Any]:
 
 
 def _decode_all(paths: list[Path], size: int, channels: int, out: Path) -> dict[str, Any]:
+    if huge := [str(path) for path in paths if too_large(path)]:
+        raise UserError(
+            f"these have more than {MAX_PIXELS:,} pixels, the limit:{_lines(huge)}\n"
+            "Shrink or remove them."
+        )
     digest, corrupt = hashlib.sha256(), []
     results = _in_parallel(paths, size, channels)
     with replacing(out) as file:
@@ -109,10 +114,6 @@ def _in_parallel(paths: list[Path], size: int, channels: int) -> Iterator[bytes 
     def attempt(path: Path) -> bytes | str:
         try:
             return decode(path, size, channels).tobytes()
-        except TooLarge:
-            raise UserError(
-                f"{path} has more than {MAX_PIXELS:,} pixels, the limit. Shrink or remove it."
-            ) from None
         except UnidentifiedImageError:
             return "not a PNG, JPEG, WebP, BMP or TIFF image"
         except MemoryError:
@@ -130,5 +131,4 @@ def _digest(value: Any) -> str:
 
 
 def _lines(items: list[str]) -> str:
-    more = [f"and {len(items) - SHOWN} more"] if len(items) > SHOWN else []
-    return "".join(f"\n  {item}" for item in items[:SHOWN] + more)
+    return "".join(f"\n  {item}" for item in items)

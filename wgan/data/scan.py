@@ -40,13 +40,18 @@ def scan(root: Path) -> Listing:
         for path in _walk(root, ())
     )
     images = [(parts, path) for parts, path in found if path.suffix.lower() in SUFFIXES]
+    unsupported = [path for _, path in found if path.suffix.lower() in UNSUPPORTED]
     if not images:
-        raise UserError(f"data.root: no PNG, JPEG, WebP, BMP or TIFF files in or below {root}.")
-    return Listing(
-        [path for _, path in images],
-        [parts[0] if len(parts) > 1 else None for parts, _ in images],
-        [path for _, path in found if path.suffix.lower() in UNSUPPORTED],
-    )
+        others = f" {left_out(unsupported)}" if unsupported else ""
+        raise UserError(
+            f"data.root: no PNG, JPEG, WebP, BMP or TIFF files in or below {root}.{others}"
+        )
+    classes = [parts[0] if len(parts) > 1 else None for parts, _ in images]
+    return Listing([path for _, path in images], classes, unsupported)
+
+
+def left_out(paths: list[Path]) -> str:
+    return f"{len(paths)} pictures in other formats are left out, such as {paths[0]}."
 
 
 def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -56,7 +61,7 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     for path in folder.iterdir():
         if path.name.startswith(".") or path.name.lower() in LITTER:
             continue
-        if path.is_dir():
-            yield from _walk(path, (*above, real))
-        else:
+        if not path.is_dir():
             yield path
+        elif not (path / ".hydra").is_dir():  # a run's own sample grids are no training data
+            yield from _walk(path, (*above, real))

@@ -17,18 +17,23 @@ SHIPPED = {
 }
 
 
-def build_network(role: str, model: Model, data: DataInfo) -> nn.Module:
-    """`role` is generator or critic. The class gets those of the keywords that it accepts."""
+def keywords_for(role: str, model: Model, data: DataInfo) -> dict[str, Any]:
+    """Of the data's shape and the keys of its config node, those that the class accepts."""
     node = getattr(model, role)
-    target = node["_target_"]
     offered = {
         "channels": data.channels,
         "size": data.size,
         "latent_size": model.latent_size,
         "classes": len(data.classes) if model.conditional else 0,
     } | {key: value for key, value in node.items() if key != "_target_"}
-    make = _import(role, target)
-    keywords = {key: value for key, value in offered.items() if _accepts(make, key)}
+    make = _import(role, node["_target_"])
+    return {key: value for key, value in offered.items() if _accepts(make, key)}
+
+
+def build_network(role: str, model: Model, data: DataInfo) -> nn.Module:
+    """`role` is generator or critic."""
+    target = getattr(model, role)["_target_"]
+    make, keywords = _import(role, target), keywords_for(role, model, data)
     if target in SHIPPED and (stray := unused_keys(role, model)):
         raise UserError(f"{stray[0]} is no keyword of {target}. Remove it: '~{stray[0]}'.")
     try:

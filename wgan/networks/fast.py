@@ -59,12 +59,12 @@ class Generator(LayeredGenerator):
         check_width("filters", filters, GROUPS)
         check_width("units", units)
         check_width("modes", modes)
-        inputs = latent_size * (2 if classes else 1)
         widths = _widths(size, filters)[::-1]
         side = math.ceil(size / 2 ** len(widths))
         layers = [
-            Modes(inputs, modes),
-            nn.Linear(inputs + modes, units),
+            # A label names its island already.
+            nn.Identity() if classes else Modes(latent_size, modes),
+            nn.Linear(latent_size + (latent_size if classes else modes), units),
             norm_layer(norm, units, flat=True),
             nn.ReLU(True),
             nn.Linear(units, widths[0] * side * side),

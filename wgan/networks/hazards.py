@@ -1,6 +1,5 @@
 """Ways in which a network can make the device count matter, each found by trying it."""
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,30 +10,23 @@ from torch.overrides import TorchFunctionMode
 
 from wgan.config import Config
 from wgan.data import DataInfo
-from wgan.errors import UserError
+from wgan.networks.copies import copy_of
 from wgan.networks.pair import Pair
-from wgan.networks.prepare import trial_inputs
 from wgan.networks.projection import call
+from wgan.networks.trial import trial_inputs
 
 
 def find_hazards(networks: Pair, config: Config, data: DataInfo) -> list[str]:
     """A sentence for each fault of either network."""
     z, x, y = trial_inputs(config, data)
-    return [
-        f"the {role} {hazard}"
-        for role, inputs in (("generator", z), ("critic", x))
-        for hazard in _probe(copy_of(getattr(networks, role)).double(), inputs.double(), y)
-    ]
-
-
-def copy_of(network: nn.Module) -> nn.Module:
-    """A deep copy. Tensors that `forward` left on a layer are taken without their graph."""
-    left = [v for m in network.modules() for v in (*vars(m).values(), *m.buffers(recurse=False))]
-    memo = {id(v): v.detach().clone() for v in left if isinstance(v, Tensor) and not v.is_leaf}
-    try:
-        return copy.deepcopy(network, memo)
-    except (TypeError, RuntimeError) as error:
-        raise UserError(f"{type(network).__name__} must allow copy.deepcopy: {error}") from None
+    hazards = []
+    for role, inputs in ("generator", z), ("critic", x):
+        try:
+            for hazard in _probe(copy_of(getattr(networks, role)), inputs, y):
+                hazards.append(f"the {role} {hazard}")
+        except (RuntimeError, ValueError, AssertionError) as error:  # the first pass has worked
+            hazards.append(f"the {role} fails on a part of a batch ({error}).")
+    return hazards
 
 
 class _BackwardSpy(TorchFunctionMode):
@@ -49,8 +41,8 @@ def _probe(network: nn.Module, x: Tensor, y: Tensor | None) -> Iterator[str]:
     for layer in network.modules():
         if isinstance(layer, _BatchNorm):  # it mixes and writes, but the modes take care of it
             layer.running_mean, layer.running_var = (
-                torch.zeros(layer.num_features).double(),
-                torch.ones(layer.num_features).double(),
+                torch.zeros(layer.num_features),
+                torch.ones(layer.num_features),
             )
             layer.eval()
 
@@ -88,7 +80,7 @@ def _probe(network: nn.Module, x: Tensor, y: Tensor | None) -> Iterator[str]:
         )
         return
     pieces = torch.cat([fresh(slice(0, 2)), fresh(slice(2, None))])
-    if not torch.allclose(output, pieces, rtol=1e-10, atol=1e-12):
+    if not torch.allclose(output, pieces, rtol=1e-4, atol=1e-5):
         yield (
             "mixes samples: one sample's output depends on the others in its pass, and so on how "
             "the batch is split. Use statistics of each sample alone, or stock BatchNorm."

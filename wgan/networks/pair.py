@@ -58,5 +58,5 @@ class Pair(nn.Module):
         return (on_real.to(real.dtype) - on_fake).flatten()
 
     def _plain_scores(self, x: Tensor, y: Tensor | None) -> Tensor:
-        # Somebody's forward may `view` its activations, which fails if x hints at channels-last.
-        return call(self.critic, x.flatten().view(x.shape), y)
+        # Somebody's forward may change x in place, or `view` it, which fails on channels-last.
+        return call(self.critic, x.clone(memory_format=torch.contiguous_format), y)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from wgan.data.draws import Batch
 from wgan.losses import Terms
-from wgan.networks.hazards import copy_of
+from wgan.networks.copies import copy_of
 from wgan.parallel.mode import Mode, pieces
 
 DEFAULT_SLICE = 16

@@ -23,15 +23,21 @@ class PretrainedFeatures(nn.Module):
                 'images other than MNIST need the extra: pip install ".[pretrained]" in the clone'
             ) from None
         transformers.logging.disable_progress_bar()
+        transformers.logging.set_verbosity_error()
+        way_out = "It takes a DINOv2 model's folder, or its name and a connection to Hugging Face"
         try:
             # A saved config chooses the name, so nothing but weights may be loaded from it.
-            self.model = transformers.Dinov2Model.from_pretrained(name, use_safetensors=True).eval()
+            model, found = transformers.Dinov2Model.from_pretrained(
+                name, use_safetensors=True, output_loading_info=True
+            )
         except (OSError, ValueError, RuntimeError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
-                f"log.feature_model={name} cannot be loaded ({cause}). Give a DINOv2 model's "
-                "name on Hugging Face, or its folder"
+                f"log.feature_model={name} cannot be loaded ({cause}). {way_out}"
             ) from None
+        if found["missing_keys"]:  # they would be filled with random numbers
+            raise Unavailable(f"log.feature_model={name} is another kind of model. {way_out}")
+        self.model = model.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, None]:
         images = F.interpolate(images, SIDE, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)

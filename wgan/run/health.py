@@ -40,6 +40,9 @@ def check_weights(gan: Gan) -> None:
                     f"{different[0]} differs between ranks 0 and {rank}. This state was not saved. "
                     "`wgan verify` with the same overrides looks for the cause."
                 )
+    buffers = {name for name, _ in gan.networks.named_buffers()}
     for name, tensor in state.items():
-        if not tensor.isfinite().all():
+        # A buffer may be a mask, which holds infinities on purpose.
+        is_buffer = name.removeprefix("averaged_") in buffers
+        if tensor.isnan().any() or (tensor.isinf().any() and not is_buffer):
             raise Diverged(f"{name} is not finite")

@@ -67,5 +67,5 @@ def compare(expected: Trace, actual: Trace, tolerance: float) -> Difference:
 def _gap(a: Tensor | None, b: Tensor | None) -> float:
     if a is None or b is None or a.shape != b.shape:
         return math.inf
-    gaps = (a.double() - b.double()).abs().nan_to_num(math.inf, math.inf)
+    gaps = torch.where(a == b, 0, a.double() - b.double()).abs().nan_to_num(math.inf, math.inf)
     return float(gaps.max()) if gaps.numel() else 0.0

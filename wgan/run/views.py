@@ -7,7 +7,7 @@ from torch import Tensor
 from wgan.data import Dataset
 from wgan.model import Model
 from wgan.networks import Pair
-from wgan.networks.hazards import copy_of
+from wgan.networks.copies import copy_of
 from wgan.pictures import grid
 
 COLUMNS = 10
