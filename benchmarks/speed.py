@@ -46,7 +46,7 @@ GROUPS = {
     },
 }
 NEED_TWO_DEVICES = ("devices", "exact")
-OVERHEAD_ITERATIONS = 2000
+OVERHEAD_ITERATIONS = 400  # one period of the checkpoints
 
 
 def hardware() -> str:

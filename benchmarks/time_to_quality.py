@@ -5,6 +5,7 @@ on three seeds, and `experiment=paper` for about as long, and plots them.
 """
 
 import sys
+import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -30,8 +31,9 @@ def main() -> None:
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
     print("| run | seconds | evaluating | Fréchet distance | confident share | rarest digit |")
     print("| --- | --- | --- | --- | --- | --- |")
-    for label, overrides in runs.items():
-        run = timed_run([*overrides, *sys.argv[1:]])
+    folder = Path("outputs") / time.strftime("time_to_quality_%Y-%m-%d_%H-%M-%S")
+    for number, (label, overrides) in enumerate(runs.items()):
+        run = timed_run([*overrides, *sys.argv[1:]], folder / str(number))
         end = {tag.removeprefix("quality/"): c[max(c)] for tag, c in run.scalars.items()}
         against_real = [f"{end[n]:.3g} ({end[n] / end[f'{n}_real']:.3g}× real)" for n in PANELS]
         print(

@@ -24,15 +24,15 @@ parallel:
   exact: false
 
 train:
-  iterations: 4500
-  batch_size: 128
+  iterations: 2400
+  batch_size: 256
   critic_steps: 1
   optimizer: muon
-  lr: 4.0e-3
+  lr: 5.0e-3
   betas: [0.0, 0.99]
   weight_decay: 0.05
   decay: 0.8
-  average: 0.995
+  average: 0.99
 
 loss:
   penalty_weight: 3.0
@@ -51,15 +51,15 @@ data:
   skip_corrupt: false
 
 log:
-  every: 50
-  sample_every: 250
-  evaluate_every: 1500
+  every: 20
+  sample_every: 200
+  evaluate_every: 800
   evaluate_samples: 10000
   feature_model: facebook/dinov2-small
   gradients: false
 
 checkpoint:
-  every: 500
+  every: 400
   keep: 3
 
 cuda:

@@ -4,10 +4,3 @@ train:
   iterations: 2000
   batch_size: 512
   lr: 6.0e-3
-  average: 0.99
-log:
-  every: 20
-  sample_every: 100
-  evaluate_every: 500
-checkpoint:
-  every: 200

@@ -1,6 +1,5 @@
 """The optimisers that `train.optimizer` names."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -30,7 +29,7 @@ class Muon(torch.optim.AdamW):
     and does not round to bfloat16, which would turn the devices' rounding into real differences.
     """
 
-    def step(self, closure: Callable[[], Any] | None = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         group = self.param_groups[0]
         matrices = [(w, w.grad) for w in group["params"] if w.grad is not None and _is_matrix(w)]
         overflowed = getattr(self, "found_inf", None)  # set by fp16's scaler, for fused optimisers
@@ -45,7 +44,7 @@ class Muon(torch.optim.AdamW):
                     change = torch.where(overflowed.bool(), 0, change)
                 matrix.sub_(change, alpha=group["lr"])
                 weight.grad = None  # so that Adam leaves it alone
-        super().step(closure)
+        return super().step(closure)
 
 
 def _is_matrix(weight: Tensor) -> bool:

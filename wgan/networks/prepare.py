@@ -31,7 +31,7 @@ def prepare_networks(config: Config, data: DataInfo) -> tuple[Pair, list[str]]:
         set_seed(seed)
     generator, critic = (build_network(role, config.model, data) for role in ROLES)
     _refuse_batch_norm(config, generator, critic)
-    notes = []
+    notes: list[str] = []
     if has_own_network(config):
         if config.loss.name == "gp":  # the fused attention kernels have no second derivative
             torch.backends.cuda.enable_flash_sdp(False)

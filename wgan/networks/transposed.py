@@ -41,8 +41,9 @@ class _Adjoint(torch.autograd.Function):
     def backward(ctx: Any, image: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         wants_x, wants_weight = ctx.needs_input_grad[:2]
-        for_x = F.conv2d(image, weight, None, *ctx.geometry) if wants_x else None
-        for_weight = _conv_backward(x, image, weight, *ctx.geometry, 1) if wants_weight else None
+        stride, padding = ctx.geometry
+        for_x = F.conv2d(image, weight, None, stride, padding) if wants_x else None
+        for_weight = _conv_backward(x, image, weight, stride, padding, 1) if wants_weight else None
         return for_x, for_weight, None, None, None
 
 
