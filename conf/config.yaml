@@ -28,11 +28,11 @@ train:
   batch_size: 256
   critic_steps: 1
   optimizer: muon
-  lr: 5.0e-3
+  lr: 4.0e-3
   betas: [0.0, 0.99]
-  weight_decay: 0.05
+  weight_decay: 0.02
   decay: 0.8
-  average: 0.99
+  average: 0.998
 
 loss:
   penalty_weight: 3.0
