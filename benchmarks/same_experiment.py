@@ -41,7 +41,9 @@ def compare_long_runs() -> None:
     for mode, devices in ("single", 1), ("dp", 2), ("ddp", 3):
         with tempfile.TemporaryDirectory() as folder:
             layout = [f"parallel={mode}", f"parallel.devices={devices}", "parallel.exact=true"]
-            timed_run(["train.iterations=1000", *layout, *QUIET], Path(folder))
+            timed_run(
+                ["train.iterations=1000", "train.batch_size=64", *layout, *QUIET], Path(folder)
+            )
             runs.append(dict(checkpoint.tensors(checkpoint.read(checkpoint.locate(Path(folder))))))
         equal = sum(torch.equal(tensor, runs[0][name]) for name, tensor in runs[-1].items())
         print(f"1,000 iterations, {mode} on {devices}: {equal} of {len(runs[0])} tensors equal")

@@ -27,18 +27,19 @@ def resumed_config(
 ) -> tuple[Config, dict[str, str]]:
     """The config, and a line for each changed key. The user set the `chosen` keys of `asked`."""
     before, values = flatten(saved), copy.deepcopy(dict(saved))
-    for key, value in flatten(asked).items():
-        if key in chosen or key in NOT_INHERITED:
-            if key.startswith(FIXED) and (key not in before or value != before[key]):
-                raise UserError(
-                    f"{key} is {before.get(key, 'not set')} in the saved run, and {value} would "
-                    "make it another experiment. Leave it out, or start a new run."
-                )
-            *sections, name = key.split(".")
-            node = values
-            for section in sections:
-                node = node.setdefault(section, {})
-            node[name] = value
+    on_top = {k: v for k, v in flatten(asked).items() if k in chosen or k in NOT_INHERITED}
+    for key in (key for prefix in FIXED for key in on_top if key.startswith(prefix)):
+        if key not in before or on_top[key] != before[key]:
+            raise UserError(
+                f"{key} is {before.get(key, 'not set')} in the saved run, and {on_top[key]} would "
+                "make it another experiment. Leave it out, or start a new run."
+            )
+    for key, value in on_top.items():
+        *sections, name = key.split(".")
+        node = values
+        for section in sections:
+            node = node.setdefault(section, {})
+        node[name] = value
     config = parse(values)
     changes = {
         key: f"{key} changes from {before[key]} to {value}"
