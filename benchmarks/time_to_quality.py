@@ -23,7 +23,7 @@ def main() -> None:
     textbook, ours = take_turns(["textbook experiment=paper", "wgan experiment=paper"], rounds=7)
     budget = BUDGET_ITERATIONS * textbook.median
     print(f"{hardware()}. The budget is {budget:.0f} s.\n")
-    iterations = round(budget / ours.median / 4)
+    iterations = round(0.7 * budget / ours.median / 4)  # about as long as the default takes
     paper = [f"train.iterations={4 * iterations}", f"log.evaluate_every={iterations}"]
     runs = {f"default, seed {seed}": [f"seed={seed}"] for seed in range(3)}
     runs["experiment=paper"] = ["experiment=paper", *paper]

@@ -147,7 +147,12 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
         return [step for _, step, _ in points] if points and points[-1][1] == 8 else None
 
     assert wait_until(loaded) == [1, 2, 3, 4, 6, 8]
-    query = {"experimentName": "", "sliceSize": 9, "allowedStatuses": ["STATUS_UNKNOWN"]}
+    query = {
+        "experimentName": "",
+        "sliceSize": 9,
+        "allowedStatuses": ["STATUS_UNKNOWN"],
+        "includeMetrics": True,
+    }
     (trial,) = ask("hparams/session_groups", json.dumps(query).encode())["sessionGroups"]
     assert trial["hparams"]["train.lr"] == 4e-3  # TensorBoard keeps a run's first settings
     assert "cost/D" in [metric["name"]["tag"] for metric in trial["metricValues"]]
