@@ -68,6 +68,9 @@ cuda:
 
 hydra:
   output_subdir: null
+  hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
+    root: {level: WARNING}
+    loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:

@@ -133,7 +133,9 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
         file.write(b"half a record, as a kill leaves it")
     assert wgan("train", f"resume={cut}", "train.lr=1e-4", "log.every=2").status == 0
     port = free_port()
-    server = ("--logdir", cut, "--host", "127.0.0.1", "--port", port, "--load_fast", fast)
+    Path("logs").mkdir()
+    cut.rename("logs/cut")
+    server = ("--logdir", "logs", "--host", "127.0.0.1", "--port", port, "--load_fast", fast)
     start(sys.executable, "-m", "tensorboard.main", *server)
 
     def ask(path, body=None):
@@ -143,7 +145,7 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
             return json.load(answer)
 
     def loaded():
-        points = ask("scalars/scalars?run=.&tag=cost/D") or []
+        points = ask("scalars/scalars?run=cut&tag=cost/D") or []
         return [step for _, step, _ in points] if points and points[-1][1] == 8 else None
 
     assert wait_until(loaded) == [1, 2, 3, 4, 6, 8]
@@ -151,7 +153,6 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, 
         "experimentName": "",
         "sliceSize": 9,
         "allowedStatuses": ["STATUS_UNKNOWN"],
-        "includeMetrics": True,
     }
     (trial,) = ask("hparams/session_groups", json.dumps(query).encode())["sessionGroups"]
     assert trial["hparams"]["train.lr"] == 4e-3  # TensorBoard keeps a run's first settings
