@@ -4,7 +4,7 @@ The budget is the time of 300 textbook iterations of the paper's model. Trains t
 on three seeds, and `experiment=paper` for about as long, and plots them.
 """
 
-import sys
+import argparse
 import time
 from pathlib import Path
 
@@ -20,12 +20,15 @@ PANELS = {"frechet_distance": "Fréchet distance", "confident_share": "confident
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    args, shared = parser.parse_known_args()
     textbook, ours = take_turns(["textbook experiment=paper", "wgan experiment=paper"], rounds=7)
     budget = BUDGET_ITERATIONS * textbook.median
     print(f"{hardware()}. The budget is {budget:.0f} s.\n")
     iterations = round(0.7 * budget / ours.median / 4)  # about as long as the default takes
     paper = [f"train.iterations={4 * iterations}", f"log.evaluate_every={iterations}"]
-    runs = {f"default, seed {seed}": [f"seed={seed}"] for seed in range(3)}
+    runs = {f"default, seed {seed}": [f"seed={seed}"] for seed in args.seeds}
     runs["experiment=paper"] = ["experiment=paper", *paper]
 
     figure, axes = plt.subplots(1, 2, figsize=(10, 3.6), layout="constrained")
@@ -33,7 +36,7 @@ def main() -> None:
     print("| --- | --- | --- | --- | --- | --- |")
     folder = Path("outputs") / time.strftime("time_to_quality_%Y-%m-%d_%H-%M-%S")
     for number, (label, overrides) in enumerate(runs.items()):
-        run = timed_run([*overrides, *sys.argv[1:]], folder / str(number))
+        run = timed_run([*overrides, *shared], folder / str(number))
         end = {tag.removeprefix("quality/"): c[max(c)] for tag, c in run.scalars.items()}
         against_real = [f"{end[n]:.3g} ({end[n] / end[f'{n}_real']:.3g}× real)" for n in PANELS]
         print(

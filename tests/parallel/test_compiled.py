@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 
-from tests.harness import config_of, gap, net, subset, trace_of
+from tests.harness import config_of, gap, subset, trace_of
 from wgan.commands.launch import launch
 from wgan.run.rehearsal import rehearse_all
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-SMALL = ("precision=fp64", net("generator", "Generator"), "model.critic.filters=4")
+SMALL = ("precision=fp64", "model.critic.filters=4")
 
 
 def test_the_compiled_step_is_the_eager_one_in_single_and_ddp():

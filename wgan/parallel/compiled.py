@@ -64,6 +64,11 @@ class CompiledShare(nn.Module):
         # Tracing really runs the step, which must not count in the running statistics.
         copies = [t.detach().clone().requires_grad_(t.requires_grad) for t in state.values()]
         graph = make_fx(step)(copies, factor, list(batch))
+        # The trace has a view wherever the eager strides allowed one, and the compiler's may not.
+        for node in graph.graph.nodes:
+            if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+                node.target = torch.ops.aten.reshape.default
+        graph.recompile()
         mode = "reduce-overhead" if factor.is_cuda else None
         return torch.compile(graph, mode=mode, dynamic=False, fullgraph=True)
 
