@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from wgan.config import Config
 from wgan.data import Dataset
 from wgan.networks.build import build_network
+from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import FlattenPixels, UnflattenPixels
-from wgan.networks.transposed import ConvTranspose
 
 
 def stock(network: nn.Module) -> nn.Sequential:

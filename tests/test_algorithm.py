@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.harness import config_of, gan_of, gap, net, subset, trace_of
 from wgan.algorithm.gan import Gan, learning_rate
+from wgan.algorithm.optimizers import RMSprop
 from wgan.networks.prepare import prepare_networks
 from wgan.parallel import Layout
 from wgan.parallel.world import World
@@ -38,7 +39,7 @@ def test_clipping_bounds_the_critic_and_uses_rmsprop():
     gan = gan_of("loss=clip", "loss.clip=0.02")
     gan.step()
     assert max(float(w.detach().abs().max()) for w in gan.critic.weights) == pytest.approx(0.02)
-    assert isinstance(gan.critic.optimizer, torch.optim.RMSprop)
+    assert isinstance(gan.critic.optimizer, RMSprop)
 
 
 def test_gradient_averages_are_those_of_a_hook_on_the_output():

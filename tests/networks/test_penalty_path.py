@@ -7,7 +7,6 @@ from torch import nn
 from tests.harness import config_of, gap, net, subset
 from wgan.networks import Pair
 from wgan.networks.penalty_path import obstacle
-from wgan.networks.transposed import ConvTranspose
 from wgan.run.rehearsal import first_gradients
 
 
@@ -75,14 +74,3 @@ def test_the_log_says_which_path(train):
     assert "Penalty path: tuned" in (train(folder="a") / "train.log").read_text()
     log = (train(net("critic", "Critic"), folder="b") / "train.log").read_text()
     assert "Penalty path: plain, since Critic is not an nn.Sequential" in log
-
-
-@pytest.mark.parametrize("geometry", [(4, 2, 1), (5, 2, 2, 1)])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_quick_last_layer_is_the_stock_one(geometry, channels):
-    layer = ConvTranspose(6, channels, *geometry).double()
-    x = torch.randn(2, 6, 5, 7, dtype=torch.float64, requires_grad=True)
-    results = []
-    for output in layer(x), nn.ConvTranspose2d.forward(layer, x):
-        results.append((output, *torch.autograd.grad(output.sin().sum(), (x, *layer.parameters()))))
-    torch.testing.assert_close(*results, rtol=0, atol=1e-12)

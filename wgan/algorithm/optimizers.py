@@ -1,27 +1,123 @@
-"""The optimisers that `train.optimizer` names."""
+"""The optimisers that `train.optimizer` names.
 
-from typing import Any
+They call torch's update rules without its `Optimizer` class, which imports the whole compiler:
+140 MB and some seconds for each worker.
+"""
+
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
 
 from wgan.config.schema import Train
 
+Moments = dict[int, dict[str, Tensor]]  # by the weight's position, as torch saves them
+EPS = 1e-8
 # From Muon (Jordan et al., 2024): repeated, this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ROUNDS = 4
 THINNEST = 16
 
 
-def make_optimizer(weights: list[nn.Parameter], train: Train) -> torch.optim.Optimizer:
-    if train.optimizer == "rmsprop":
-        return torch.optim.RMSprop(weights, train.lr, foreach=True)
-    kind = Muon if train.optimizer == "muon" else torch.optim.AdamW
-    fused = weights[0].device.type in ("cpu", "cuda")
-    return kind(weights, train.lr, train.betas, weight_decay=train.weight_decay, fused=fused)
+class Optimizer(ABC):
+    MOMENTS: tuple[str, ...]
+    fused = False
+
+    def __init__(self, weights: list[nn.Parameter], train: Train) -> None:
+        self.weights, self.train = weights, train
+        self.moments: Moments = {}
+        self.param_groups = [{"params": weights}]  # where fp16's scaler looks for the gradients
+
+    @abstractmethod
+    def step(self, rate: float) -> None:
+        """Move the weights that have a gradient."""
+
+    def load(self, saved: Moments) -> None:
+        self.moments = {}
+        for position, moments in saved.items():
+            for name, moment in self._moments_of(position).items():
+                moment.copy_(moments[name])
+
+    def _moments_of(self, position: int) -> dict[str, Tensor]:
+        if position not in self.moments:
+            weight = self.weights[position]
+            # Fused Adam walks raw memory, so each moment needs its weight's memory format.
+            self.moments[position] = {name: torch.zeros_like(weight) for name in self.MOMENTS}
+            where = weight.device if self.fused else "cpu"
+            self.moments[position]["step"] = torch.zeros((), dtype=torch.float32, device=where)
+        return self.moments[position]
+
+    def _lists(self) -> dict[str, list[Tensor]]:
+        """The weights that have a gradient, those gradients, and each kind of moment."""
+        rows = [
+            {"weight": weight, "gradient": weight.grad, **self._moments_of(position)}
+            for position, weight in enumerate(self.weights)
+            if weight.grad is not None
+        ]
+        names = ("weight", "gradient", "step", *self.MOMENTS)
+        return {name: [row[name] for row in rows] for name in names}
 
 
-class Muon(torch.optim.AdamW):
+class RMSprop(Optimizer):
+    MOMENTS = ("square_avg",)
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        lists = self._lists()
+        rmsprop(
+            params=lists["weight"],
+            grads=lists["gradient"],
+            square_avgs=lists["square_avg"],
+            grad_avgs=[],
+            momentum_buffer_list=[],
+            state_steps=lists["step"],
+            foreach=True,
+            lr=rate,
+            alpha=0.99,
+            eps=EPS,
+            weight_decay=0,
+            momentum=0,
+            centered=False,
+        )
+
+
+class Adam(Optimizer):
+    MOMENTS = ("exp_avg", "exp_avg_sq")
+    # fp16's scaler then sets `grad_scale` and `found_inf` for a step, and does not wait for them.
+    _step_supports_amp_scaling = True
+    found_inf: Tensor | None = None
+
+    def __init__(self, weights: list[nn.Parameter], train: Train) -> None:
+        super().__init__(weights, train)
+        self.fused = weights[0].device.type in ("cpu", "cuda")
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        lists = self._lists()
+        adam(
+            params=lists["weight"],
+            grads=lists["gradient"],
+            exp_avgs=lists["exp_avg"],
+            exp_avg_sqs=lists["exp_avg_sq"],
+            max_exp_avg_sqs=[],
+            state_steps=lists["step"],
+            fused=self.fused,
+            grad_scale=getattr(self, "grad_scale", None),
+            found_inf=self.found_inf,
+            lr=rate,
+            beta1=self.train.betas[0],
+            beta2=self.train.betas[1],
+            eps=EPS,
+            weight_decay=self.train.weight_decay,
+            decoupled_weight_decay=True,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+class Muon(Adam):
     """Matrices step along their orthogonalised gradient, and all other weights as in Adam.
 
     A GAN's gradient is dominated by a few directions, and this gives the others an equal say.
@@ -29,22 +125,24 @@ class Muon(torch.optim.AdamW):
     and does not round to bfloat16, which would turn the devices' rounding into real differences.
     """
 
-    def step(self, closure: Any = None) -> Any:
-        group = self.param_groups[0]
-        matrices = [(w, w.grad) for w in group["params"] if w.grad is not None and _is_matrix(w)]
-        overflowed = getattr(self, "found_inf", None)  # set by fp16's scaler, for fused optimisers
-        with torch.no_grad():
-            for weight, gradient in matrices:
-                # In the weight's memory order, since the order of the columns makes no difference.
-                order = 1 if weight.is_contiguous() else -1
-                matrix = weight.movedim(1, order).view(len(weight), -1)
-                change = _orthogonalised(gradient.movedim(1, order).reshape(matrix.shape))
-                change.add_(matrix, alpha=group["weight_decay"])
-                if overflowed is not None:
-                    change = torch.where(overflowed.bool(), 0, change)
-                matrix.sub_(change, alpha=group["lr"])
-                weight.grad = None  # so that Adam leaves it alone
-        return super().step(closure)
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        for weight in self.weights:
+            if weight.grad is None or not _is_matrix(weight):
+                continue
+            # In the weight's memory order, since the order of the columns makes no difference.
+            order = 1 if weight.is_contiguous() else -1
+            matrix = weight.movedim(1, order).view(len(weight), -1)
+            change = _orthogonalised(weight.grad.movedim(1, order).reshape(matrix.shape))
+            change.add_(matrix, alpha=self.train.weight_decay)
+            if self.found_inf is not None:
+                change = torch.where(self.found_inf.bool(), 0, change)
+            matrix.sub_(change, alpha=rate)
+            weight.grad = None  # so that Adam leaves it alone
+        super().step(rate)
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"muon": Muon, "adam": Adam, "rmsprop": RMSprop}
 
 
 def _is_matrix(weight: Tensor) -> bool:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from wgan.algorithm.gradients import GradientAverages
-from wgan.algorithm.optimizers import make_optimizer
+from wgan.algorithm.optimizers import OPTIMIZERS
 from wgan.config import Config
 from wgan.data.draws import Batch
 from wgan.losses import Terms
@@ -25,7 +25,7 @@ class Player:
     ) -> None:
         self.network, self.clip, self.world = network, clip, layout.world
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self.optimizer = make_optimizer(self.weights, config.train)
+        self.optimizer = OPTIMIZERS[config.train.optimizer](self.weights, config.train)
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(network, config.log.gradients)
@@ -40,8 +40,7 @@ class Player:
         scale = self.scaler.scale(self.one)
         self.terms = self.mode.backward(batch, scale)
         self.gradients.update(scale)
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.scaler.step(self.optimizer)
+        self.scaler.step(self.optimizer, rate)  # type: ignore[arg-type]
         self.scaler.update()
         if self.clip is not None:
             for weight in self.weights:
@@ -55,14 +54,10 @@ class Player:
 
     def optimizer_state(self) -> dict[str, Any]:
         """What the optimiser has learnt. Its settings come from the config."""
-        return {"moments": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
+        return {"moments": self.optimizer.moments, "scaler": self.scaler.state_dict()}
 
     def load_optimizer_state(self, state: dict[str, Any]) -> None:
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["moments"]})
-        for weight, moments in self.optimizer.state.items():
-            for name in moments.keys() - {"step"}:
-                # Fused Adam walks raw memory, so each moment needs its weight's memory format.
-                moments[name] = torch.empty_like(weight).copy_(moments[name])
+        self.optimizer.load(state["moments"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import (
     GROUPS,
     FlattenPixels,
@@ -16,7 +17,6 @@ from wgan.networks.layers import (
     score_layer,
 )
 from wgan.networks.projection import LabelledSequential
-from wgan.networks.transposed import ConvTranspose
 
 SHARPNESS = 8.0
 

@@ -37,8 +37,7 @@ class Pair(nn.Module):
 
     def score(self, x: Tensor, y: Tensor | None) -> Tensor:
         """D(x), N values, to be differentiated with respect to x and not the critic's weights."""
-        scores = tuned_scores(self.critic, x, y) if self.tuned else self._plain_scores(x, y)
-        return scores.flatten().to(x.dtype)
+        return self._scores(x, y, trains=False)
 
     def input_gradient(self, x: Tensor, y: Tensor | None) -> Tensor:
         """∇ₓD(x) for each sample, as a function of the critic's weights. No `.grad` is touched."""
@@ -50,13 +49,16 @@ class Pair(nn.Module):
 
     def score_gap(self, real: Tensor, fake: Tensor, y: Tensor | None) -> Tensor:
         """D(real) − D(fake), N values."""
-        if self.tuned:  # such a critic cannot mix samples, so one pass serves both
-            labels = None if y is None else torch.cat([y, y])
-            on_real, on_fake = call(self.critic, torch.cat([real, fake]), labels).chunk(2)
-        else:
-            on_real, on_fake = self._plain_scores(real, y), self._plain_scores(fake, y)
-        return (on_real.to(real.dtype) - on_fake).flatten()
+        if not self.tuned:
+            return self._scores(real, y, trains=True) - self._scores(fake, y, trains=True)
+        # A tuned critic cannot mix samples, so one pass serves both.
+        labels = None if y is None else torch.cat([y, y])
+        on_real, on_fake = self._scores(torch.cat([real, fake]), labels, trains=True).chunk(2)
+        return on_real - on_fake
 
-    def _plain_scores(self, x: Tensor, y: Tensor | None) -> Tensor:
-        # Somebody's forward may change x in place, or `view` it, which fails on channels-last.
-        return call(self.critic, x.clone(memory_format=torch.contiguous_format), y)
+    def _scores(self, x: Tensor, y: Tensor | None, *, trains: bool) -> Tensor:
+        if self.tuned:
+            scores = tuned_scores(self.critic, x, y, trains=trains)
+        else:  # somebody's forward may change x in place, or `view` it, which channels-last breaks
+            scores = call(self.critic, x.clone(memory_format=torch.contiguous_format), y)
+        return scores.flatten().to(x.dtype)

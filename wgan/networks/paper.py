@@ -4,6 +4,7 @@ import math
 
 from torch import nn
 
+from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import (
     FlattenPixels,
     LayeredGenerator,
@@ -12,7 +13,6 @@ from wgan.networks.layers import (
     score_layer,
 )
 from wgan.networks.projection import LabelledSequential
-from wgan.networks.transposed import ConvTranspose
 
 
 class PaperGenerator(LayeredGenerator):

@@ -1,4 +1,4 @@
-"""The tuned way through a critic, for passes that need only the gradient at its input.
+"""The tuned way through a critic, above all for passes that need only the gradient at its input.
 
 Through stock layers, the penalty's second backward computes weight gradients that nobody reads
 and sends zeros back through the whole forward graph. Here each layer's backward is written as a
@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wgan.networks.convolution import convolve
 from wgan.networks.layers import FlattenPixels
 from wgan.networks.projection import LabelledSequential, Projection, call
-from wgan.networks.transposed import Pair, conv_transpose
 
 # Their stock backward already has no link to the activations' values.
 _STOCK = (
@@ -58,12 +58,12 @@ def obstacle(critic: nn.Module) -> str | None:
     return None
 
 
-def tuned_scores(critic: nn.Module, x: Tensor, labels: Tensor | None) -> Tensor:
-    """`critic(x)`, fit only to be differentiated with respect to `x`, once or twice."""
+def tuned_scores(critic: nn.Module, x: Tensor, labels: Tensor | None, *, trains: bool) -> Tensor:
+    """`critic(x)`. Unless it `trains`, it is fit only to be differentiated with respect to `x`."""
     ours = False  # whether x is a convolution's fresh output, which nothing else holds
     for layer in _layers(critic):
         if type(layer) is nn.Conv2d:
-            x = _Convolution.apply(x, layer.weight, layer.bias, layer.stride, layer.padding)
+            x = convolve(layer, x, trains=trains)
         elif type(layer) in (nn.LeakyReLU, nn.ReLU):
             x = _Rectifier.apply(x, getattr(layer, "negative_slope", 0.0), ours)
         else:
@@ -82,21 +82,6 @@ def _layers(module: nn.Module) -> Iterator[nn.Module]:
             yield from _layers(child)
     else:
         yield module
-
-
-class _Convolution(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, stride: Pair, padding: Pair
-    ) -> Tensor:
-        ctx.save_for_backward(weight)
-        ctx.geometry = (stride, padding, tuple(x.shape[2:]))
-        return F.conv2d(x, weight, bias, stride, padding)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (weight,) = ctx.saved_tensors
-        return conv_transpose(gradient, weight, *ctx.geometry), None, None, None, None
 
 
 class _Rectifier(torch.autograd.Function):

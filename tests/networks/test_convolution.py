@@ -1,0 +1,62 @@
+import itertools
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from wgan.networks import winograd
+from wgan.networks.convolution import ConvTranspose, convolve
+from wgan.networks.kernels import Kernels
+
+DEEP = winograd.FEWEST_CHANNELS
+
+
+def with_gradients(output, x, layer):
+    return output, *torch.autograd.grad(output.sin().sum(), (x, *layer.parameters()))
+
+
+@pytest.mark.parametrize("geometry", [(4, 2, 1), (5, 2, 2, 1)])
+@pytest.mark.parametrize("shape", [(6, 1, 5, 7), (6, 3, 5, 7), (DEEP, DEEP, 7, 7)])
+def test_our_transpose_is_the_stock_one(geometry, shape):
+    layer = ConvTranspose(*shape[:2], *geometry).double()
+    x = torch.randn(2, shape[0], *shape[2:], dtype=torch.float64, requires_grad=True)
+    outputs = layer(x), nn.ConvTranspose2d.forward(layer, x)
+    results = [with_gradients(output, x, layer) for output in outputs]
+    torch.testing.assert_close(*results, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 9, 9), (DEEP, DEEP, 7, 7), (DEEP, DEEP, 7, 8)])
+def test_our_convolution_is_the_stock_one(shape):
+    layer = nn.Conv2d(*shape[:2], 5, 2, 2).double()
+    x = torch.randn(2, shape[0], *shape[2:], dtype=torch.float64, requires_grad=True)
+    results = [with_gradients(y, x, layer) for y in (convolve(layer, x, trains=True), layer(x))]
+    torch.testing.assert_close(*results, rtol=0, atol=1e-11)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-12), (torch.float32, 5e-5)])
+def test_every_plan_gives_the_three_sums_of_a_convolution(dtype, error):
+    torch.manual_seed(0)
+    planned = 0
+    for geometry in itertools.product(range(1, 25), range(1, 8), range(1, 4), range(4)):
+        side, kernel, stride, padding = geometry
+        if kernel > side + 2 * padding or not (plan := winograd.plan(*geometry, dtype)):
+            continue
+        planned += 1
+        image = torch.randn(3, 4, side, side).double().requires_grad_()
+        weight = torch.randn(5, 4, kernel, kernel).double().requires_grad_()
+        output = F.conv2d(image, weight, None, stride, padding)
+        expected = output, *torch.autograd.grad(output, (image, weight), output)
+        x, w, y = (t.detach().to(dtype) for t in (image, weight, output))
+        actual = plan.output(x, w), plan.image_gradient(y, w), plan.weight_gradient(y, x)
+        for a, b in zip(actual, expected, strict=True):
+            assert (a - b).norm() <= error * b.norm(), geometry
+    assert planned > 100
+
+
+def test_the_papers_deep_layers_get_a_plan_in_full_precision_only():
+    for side, channels, points in (14, 64, 17), (7, 128, 10):
+        kernels, weight = Kernels((2, 2), (2, 2), (side, side)), torch.empty(256, channels, 5, 5)
+        assert len(kernels.plan(weight).of_image) == points
+        assert kernels.plan(weight.bfloat16()) is None
+        assert kernels.plan(weight.to("meta")) is None

@@ -1,0 +1,53 @@
+"""A convolution's three sums, each in the quickest way for its device and shape. No autograd."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wgan.networks import winograd
+
+
+class Kernels(NamedTuple):
+    """For `conv2d(image, weight, stride, padding)`, with an image of `size`."""
+
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    size: tuple[int, ...]
+
+    def output(self, image: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        if plan := self.plan(weight):
+            output = plan.output(image, weight)
+            return output if bias is None else output.add_(bias[:, None, None])
+        return F.conv2d(image, weight, bias, self.stride, self.padding)
+
+    def image_gradient(self, output: Tensor, weight: Tensor) -> Tensor:
+        if plan := self.plan(weight):
+            return plan.image_gradient(output, weight)
+        if weight.shape[1] == 1 and weight.is_cpu:
+            # oneDNN vectorises over the channels that it writes: for one, it takes thrice as long.
+            patches = torch.bmm(weight.flatten(1).T.expand(len(output), -1, -1), output.flatten(2))
+            return F.fold(patches, self.size, weight.shape[2:], 1, self.padding, self.stride)
+        # Only this tensor's shape and memory format are read.
+        image = output.new_empty(len(output), *self.size, weight.shape[1]).movedim(3, 1)
+        return self._stock_gradient(0, output, image, weight)
+
+    def weight_gradient(self, output: Tensor, image: Tensor, weight: Tensor) -> Tensor:
+        if plan := self.plan(weight):
+            return plan.weight_gradient(output, image)
+        return self._stock_gradient(1, output, image, weight)
+
+    def plan(self, weight: Tensor) -> winograd.Winograd | None:
+        """cuDNN makes this choice for itself, and half precision has too few digits to spare."""
+        rows, columns = zip(self.size, weight.shape[2:], self.stride, self.padding, strict=True)
+        exact = weight.dtype in (torch.float32, torch.float64)
+        deep = min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS
+        suits = weight.is_cpu and exact and deep and rows == columns
+        return winograd.plan(*rows, weight.dtype) if suits else None
+
+    def _stock_gradient(self, which: int, output: Tensor, image: Tensor, weight: Tensor) -> Tensor:
+        wanted = [which == i for i in range(3)]
+        return torch.ops.aten.convolution_backward(
+            output, image, weight, None, self.stride, self.padding, (1, 1), False, (0, 0), 1, wanted
+        )[which]
