@@ -13,7 +13,7 @@ OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc")
 LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
 MEMORY_ADVICE = (
     "Set parallel.micro_batch below train.batch_size, such as parallel.micro_batch=16: "
-    "the experiment stays the same."
+    "the experiment stays the same. With BatchNorm, add devices or lower the batch instead."
 )
 
 

@@ -18,7 +18,7 @@ class Replicas(Mode):
     def wrap(self) -> None:
         devices, seated = self.layout.devices, _Seated(self.share)
         self.parallel = (
-            _Gpus(seated, list(devices))
+            _DataParallel(seated, list(devices))
             if devices[0].type == "cuda"
             else CpuDataParallel(seated, len(devices))
         )
@@ -74,14 +74,14 @@ class _Seated(nn.Module):
             raise
 
 
-class _Gpus(nn.DataParallel):
+class _DataParallel(nn.DataParallel):
     """Takes one tuple of arguments for each replica, already on its device."""
 
     def scatter(self, inputs: Any, kwargs: Any, device_ids: Any) -> Any:
         return inputs, [{} for _ in inputs]
 
 
-class CpuDataParallel(_Gpus):
+class CpuDataParallel(_DataParallel):
     """Real replicas on the CPU, where the stock class would just call the module.
 
     As on GPUs, a replica's weights are copies inside the autograd graph, and only the first
