@@ -42,9 +42,9 @@ class Pair(nn.Module):
     def input_gradient(self, x: Tensor, y: Tensor | None) -> Tensor:
         """∇ₓD(x) for each sample, as a function of the critic's weights. No `.grad` is touched."""
         x = x.detach().requires_grad_()
-        scores = self.score(x, y)
-        seed = torch.full_like(scores, self.inner_scale)
-        (gradient,) = torch.autograd.grad(scores, x, seed, create_graph=True)
+        # A sum, and no `grad_outputs`: for those torch imports SymPy, which costs 30 MB.
+        total = self.inner_scale * self.score(x, y).sum()
+        (gradient,) = torch.autograd.grad(total, x, create_graph=True)
         return gradient if self.inner_scale == 1 else gradient / self.inner_scale
 
     def score_gap(self, real: Tensor, fake: Tensor, y: Tensor | None) -> Tensor:
