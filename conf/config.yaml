@@ -2,7 +2,7 @@
 defaults:
   - _self_
   - parallel: single
-  - model: fast
+  - model: deep
   - data: mnist
   - experiment: null
   - loss: gp  # after the experiment, since clip brings its own optimiser and rate
@@ -24,18 +24,20 @@ parallel:
   exact: false
 
 train:
-  iterations: 2400
+  iterations: 3400
   batch_size: 256
   critic_steps: 1
   optimizer: muon
   lr: 4.0e-3
+  generator_lr_factor: 0.3
   betas: [0.0, 0.99]
   weight_decay: 0.02
   decay: 0.8
-  average: 0.998
+  average: 0.999
+  average_span: 0.2
 
 loss:
-  penalty_weight: 3.0
+  penalty_weight: 1.0
   clip: null
   tuned: true
 
@@ -53,7 +55,7 @@ data:
 log:
   every: 20
   sample_every: 200
-  evaluate_every: 800
+  evaluate_every: 1000
   evaluate_samples: 10000
   feature_model: facebook/dinov2-small
   gradients: false

@@ -25,9 +25,26 @@ def test_the_rate_is_constant_and_then_falls_to_zero():
     assert learning_rate(config_of("experiment=paper").train, 3) == 1e-4
 
 
-@pytest.mark.parametrize(("decay", "first"), [(0.99, 0.1), (0.0, 0.0)])
-def test_the_average_warms_up(decay, first):
-    gan = gan_of(f"train.average={decay}")
+def test_the_factor_scales_the_generators_step_alone():
+    def steps(factor):
+        gan = gan_of(f"train.generator_lr_factor={factor}", "precision=fp64")
+        before = flat(gan.generator.weights), flat(gan.critic.weights)
+        gan.step()
+        return flat(gan.generator.weights) - before[0], flat(gan.critic.weights) - before[1]
+
+    def flat(weights):
+        return torch.cat([weight.detach().flatten() for weight in weights])
+
+    (generator, critic), (slow_generator, same_critic) = steps(1), steps(0.25)
+    assert generator.any() and torch.equal(critic, same_critic)
+    torch.testing.assert_close(4 * slow_generator, generator, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("decay", "span", "first"), [(0.99, 0.1, 0.1), (0.99, 0.5, 0.5), (0, 0.2, 0)]
+)
+def test_the_average_warms_up(decay, span, first):
+    gan = gan_of(f"train.average={decay}", f"train.average_span={span}")
     weight = gan.generator.weights[0]
     before = weight.detach().clone()
     gan.step()
@@ -123,6 +140,7 @@ def test_a_step_never_waits_for_the_device(overrides):
 
 def test_the_paper_recipe_is_the_papers():
     gan = gan_of("experiment=paper")
+    assert gan.config.train.generator_lr_factor == 1
     assert sum(weight.numel() for weight in gan.networks.parameters()) == 2_584_322
     assert not any(isinstance(m, nn.GroupNorm | nn.LayerNorm) for m in gan.networks.modules())
     layer, x = gan.networks.generator.layers[4], torch.randn(2, 256, 4, 4)

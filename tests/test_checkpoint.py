@@ -3,16 +3,17 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 import wgan as package
 from tests.harness import ROOT, last, net, summary
 
-FORMAT_1 = ROOT / "tests" / "fixtures" / "format_1.pt"
+FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def test_a_checkpoint_is_plain(train):
     saved = last(train("parallel=dp", "log.gradients=true"))
-    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (1, 4, 0)
+    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (2, 4, 0)
     assert all(not key.startswith("module.") for key in (*saved["generator"], *saved["critic"]))
     assert all(tensor.is_contiguous() for tensor in saved["critic"].values())
     assert all(average.any() for average in saved["gradient_averages"].values())
@@ -24,14 +25,26 @@ def test_the_disk_holds_a_bounded_number(train):
     assert names == ["0000008.pt", "0000009.pt", "last.pt"]
 
 
-def test_format_1_samples_and_resumes(wgan):
-    """The fixture was written by the first release, and must never be written again."""
-    expected = torch.load(FORMAT_1.with_name("format_1_samples.pt"), weights_only=True)
-    torch.testing.assert_close(package.load(FORMAT_1).sample(2, seed=5), expected)
-    result = wgan("train", f"resume={FORMAT_1}", "train.iterations=5", "hydra.run.dir=run")
+@pytest.mark.parametrize(("version", "factor"), [(1, 1.0), (2, 0.3)])
+def test_every_format_samples_and_resumes(wgan, version, factor):
+    """Each fixture is from its format's first release, and must never be written again."""
+    path = FIXTURES / f"format_{version}.pt"
+    expected = torch.load(FIXTURES / f"format_{version}_samples.pt", weights_only=True)
+    torch.testing.assert_close(package.load(path).sample(2, seed=5), expected)
+    result = wgan("train", f"resume={path}", "train.iterations=5", "hydra.run.dir=run")
     assert result.status == 0, result.output
+    assert last("run")["config"]["train"]["generator_lr_factor"] == factor
     assert summary("run")["iteration"] == 5
     assert last("run")["optimizers"]["generator"]["moments"][0]["step"] == 5
+
+
+def test_a_config_file_of_format_1_trains_as_it_did(wgan):
+    saved = torch.load(FIXTURES / "format_1.pt", weights_only=True)
+    Path("config.yaml").write_text(yaml.safe_dump(saved["config"]))
+    result = wgan("train", f"--config-path={Path.cwd()}", "hydra.run.dir=run")
+    assert result.status == 0, result.output
+    for role in "generator", "averaged_generator", "critic":
+        torch.testing.assert_close(last("run")[role], saved[role], rtol=0, atol=1e-4)
 
 
 class Payload:
@@ -50,7 +63,7 @@ DAMAGE = {
     "damaged": flip_a_byte,
     "not a wgan checkpoint": lambda path: torch.save({"weight": torch.ones(1)}, path),
     "more than plain tensors": lambda path: torch.save(Payload(), path),
-    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 2}, path),
+    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 3}, path),
     "no config": lambda path: torch.save({"format": 1, "iteration": 4}, path),
     "does not exist": Path.unlink,
 }

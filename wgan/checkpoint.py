@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wgan.config import parse
+from wgan.config import parse, to_dict
 from wgan.data import DataInfo
 from wgan.errors import UserError
 from wgan.files import replace, writing
 
-FORMAT = 1
+FORMAT = 2
 DICTS = ("config", "data", "generator", "critic", "averaged_generator", "optimizers", "summary")
 
 Checkpoint = dict[str, Any]
@@ -54,7 +54,7 @@ def decode(content: bytes) -> Checkpoint:
         if not isinstance(checkpoint.get(key), kind):
             raise ValueError(f"is not a whole wgan checkpoint: it has no {key}")
     try:
-        parse(checkpoint["config"])
+        checkpoint["config"] = to_dict(parse(checkpoint["config"]))  # fills in newer keys
         data_info(checkpoint)
     except (UserError, TypeError) as error:
         raise ValueError(f"has a config that is not valid ({error})") from None

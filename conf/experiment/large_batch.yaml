@@ -5,7 +5,6 @@ train:
   batch_size: 512
   lr: 6.0e-3
   weight_decay: 0.05
-  average: 0.99
 log:
   sample_every: 100
   evaluate_every: 500

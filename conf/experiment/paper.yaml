@@ -9,6 +9,7 @@ train:
   critic_steps: 5
   optimizer: adam
   lr: 1.0e-4
+  generator_lr_factor: 1.0
   betas: [0.5, 0.9]
   weight_decay: 0.0
   decay: 0.0

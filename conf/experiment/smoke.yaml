@@ -3,6 +3,7 @@
 train:
   iterations: 40
   batch_size: 64
+  generator_lr_factor: 1.0
 log:
   every: 10
   sample_every: 20

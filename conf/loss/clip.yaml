@@ -6,4 +6,5 @@ loss:
 train:
   optimizer: rmsprop
   lr: 5.0e-4
+  generator_lr_factor: 1.0
   critic_steps: 5

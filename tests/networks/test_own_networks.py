@@ -45,7 +45,7 @@ def test_what_the_user_should_know_is_logged(train):
     )
 
 
-@pytest.mark.parametrize("model", ["fast", "paper"])
+@pytest.mark.parametrize("model", ["deep", "fast", "paper"])
 @pytest.mark.parametrize(("size", "channels"), [(16, 3), (17, 1), (50, 3), (64, 1), (127, 3)])
 def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channels):
     config = config_of(f"model={model}", "model.conditional=true")
@@ -57,8 +57,10 @@ def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channe
 
 
 @pytest.mark.parametrize("norm", ["none", "group", "batch"])
-def test_the_shipped_networks_have_no_hazards(norm):
-    config = config_of("loss=clip", f"model.generator.norm={norm}", f"model.critic.norm={norm}")
+@pytest.mark.parametrize("model", ["deep", "fast"])
+def test_the_shipped_networks_have_no_hazards(model, norm):
+    norms = (f"model.{role}.norm={norm}" for role in ("generator", "critic"))
+    config = config_of(f"model={model}", "loss=clip", *norms)
     assert find_hazards(prepare_networks(config, subset().info)[0], config, subset().info) == []
 
 

@@ -25,7 +25,7 @@ EXPERIMENTS = {
     "clip": (*FP64, "loss=clip", "train.critic_steps=2"),
     "conditional": (*FP64, "model.conditional=true"),
     "own networks": (*FP64, net("generator", "Generator"), net("critic", "Critic")),
-    "batch norm": (*FP64, "model.generator.norm=batch"),
+    "batch norm": (*FP64, "model=fast", "model.generator.norm=batch"),
     "batch norm in both": (
         *FP64,
         "loss=clip",

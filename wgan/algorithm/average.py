@@ -5,12 +5,10 @@ from torch import Tensor, nn
 
 from wgan.networks.copies import copy_of
 
-WARM_UP = 10
-
 
 class MovingAverage:
-    def __init__(self, generator: nn.Module, decay: float) -> None:
-        self.generator, self.decay = generator, decay
+    def __init__(self, generator: nn.Module, decay: float, span: float) -> None:
+        self.generator, self.decay, self.span = generator, decay, span
         self.network = copy_of(generator).eval().requires_grad_(False)
         self.weights: tuple[list[Tensor], list[Tensor]] = (
             list(self.network.parameters()),
@@ -24,7 +22,7 @@ class MovingAverage:
     @torch.no_grad()
     def update(self, iteration: int) -> None:
         """Short at first, or early samples would show mostly the random first weights."""
-        decay = min(self.decay, (1 + iteration) / (WARM_UP + iteration))
+        decay = min(self.decay, (1 + iteration) / (1 / self.span + iteration))
         if decay:
             torch._foreach_lerp_(*self.weights, 1 - decay)
         for name in self.buffers:  # BatchNorm's are averages already

@@ -22,7 +22,9 @@ class Gan:
         self.config, self.layout, self.iteration = config, layout, 0
         self.networks = networks.to(layout.device, dtype)
         self.draws = Draws(config, data, layout.device, dtype)
-        self.average = MovingAverage(networks.generator, config.train.average)
+        self.average = MovingAverage(
+            networks.generator, config.train.average, config.train.average_span
+        )
         critic_loss: nn.Module = (
             GradientPenaltyLoss(networks, config.loss.penalty_weight)
             if config.loss.name == "gp"
@@ -34,11 +36,14 @@ class Gan:
 
     def step(self) -> None:
         """One iteration: the critic's updates, then the generator's."""
-        rate = learning_rate(self.config.train, self.iteration)
+        train = self.config.train
+        rate = learning_rate(train, self.iteration)
         self.draws.seed_layers(self.iteration, self.layout.world.rank)
-        for step in range(self.config.train.critic_steps):
+        for step in range(train.critic_steps):
             self.critic.update(self.draws.for_critic(self.iteration, step), rate)
-        self.generator.update(self.draws.for_generator(self.iteration), rate)
+        self.generator.update(
+            self.draws.for_generator(self.iteration), rate * train.generator_lr_factor
+        )
         self.average.update(self.iteration)
         self.iteration += 1
 

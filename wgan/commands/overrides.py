@@ -66,6 +66,17 @@ def quoted(argument: str) -> str:
     return argument
 
 
+def for_hydra(arguments: list[str]) -> list[str]:
+    """The command line. A config from elsewhere, such as a run's own, lacks conf/'s `hydra` part,
+    and Hydra would write to the run folder before anyone has checked whose it is."""
+    words = [quoted(argument) for argument in arguments]
+    if any(key_of(word) in ("--config-path", "-cp") for word in words):
+        # Overrides must stand together.
+        at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
+        words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none"]
+    return words
+
+
 @contextmanager
 def plain_errors() -> Iterator[None]:
     """Have Hydra raise its errors instead of printing them, and word them for this application."""

@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> int:
         exit_with_parent(os.getppid())
     OmegaConf.register_new_resolver("wgan.slots", _slots, replace=True)
     application = hydra.main(str(overrides.CONF), "config", version_base="1.3")(_task)
-    before, sys.argv = sys.argv, [sys.argv[0], *map(overrides.quoted, arguments)]
+    before, sys.argv = sys.argv, [sys.argv[0], *overrides.for_hydra(arguments)]
     try:
         with stop.handlers_restored(), overrides.plain_errors():
             for number in stop.SIGNALS:

@@ -3,7 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import Field, asdict, fields, is_dataclass
+from dataclasses import MISSING, Field, asdict, fields, is_dataclass
 from typing import Any
 
 from wgan.config.schema import Config
@@ -65,9 +65,9 @@ def _parse(section: Any, values: Any, prefix: str) -> Any:
     parsed = {}
     for field in fields(section):
         key = prefix + field.name
-        if field.name not in values:
+        value = values.get(field.name, field.metadata.get("if_absent", MISSING))
+        if value is MISSING:
             raise UserError(f"{key} is missing from the config. --help shows its default.")
-        value = values[field.name]
         if is_dataclass(field.type):
             parsed[field.name] = _parse(field.type, value, f"{key}.")
         elif (rule := field.metadata["rule"]).accepts(value):

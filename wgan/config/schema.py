@@ -1,6 +1,6 @@
 """Every config key, with what it allows and what it means. The defaults are in conf/."""
 
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from typing import Any
 
 from wgan.config.rules import (
@@ -24,8 +24,9 @@ _BETAS = list_of(BELOW_ONE, "two numbers from 0 to below 1", lambda v: len(v) ==
 _RANGE = list_of(number("", lambda _: True), "[0,1] or [-1,1]", lambda v: v in ([0, 1], [-1, 1]))
 
 
-def key(rule: Rule, meaning: str) -> Any:
-    return field(metadata={"rule": rule, "meaning": meaning})
+def key(rule: Rule, meaning: str, if_absent: object = MISSING) -> Any:
+    """`if_absent`: for a key that saved configs may lack, the value that those runs had."""
+    return field(metadata={"rule": rule, "meaning": meaning, "if_absent": if_absent})
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Train:
         one_of("muon", "adam", "rmsprop"), "muon: orthogonalised steps for matrices, else Adam"
     )
     lr: float = key(POSITIVE, "the learning rate")
+    generator_lr_factor: float = key(POSITIVE, "the generator's rate over lr", if_absent=1.0)
     betas: tuple[float, float] = key(_BETAS, "Adam's betas; under muon, for biases and thin layers")
     weight_decay: float = key(NOT_NEGATIVE, "weights shrink by lr times this; not under rmsprop")
     decay: float = key(
@@ -56,6 +58,11 @@ class Train:
         "the last share of the run, over which the rate falls linearly to 0",
     )
     average: float = key(BELOW_ONE, "decay of the generator's moving average; 0: no averaging")
+    average_span: float = key(
+        number("above 0, and at most 1", lambda v: 0 < v <= 1),
+        "the average looks back over at most about this share of the run so far",
+        if_absent=0.1,
+    )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from wgan.data import DataInfo
 from wgan.errors import UserError
 
 SHIPPED = {
-    f"wgan.networks.{name}" for name in ("Generator", "Critic", "PaperGenerator", "PaperCritic")
+    f"wgan.networks.{family}{role}"
+    for family in ("Deep", "", "Paper")
+    for role in ("Generator", "Critic")
 }
 
 

@@ -1,10 +1,8 @@
-"""The default networks: small enough for a laptop, and deeper for larger images."""
+"""`model=fast`: smaller than the default networks, with norms in the generator's convolutions."""
 
 import math
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import (
@@ -15,33 +13,10 @@ from wgan.networks.layers import (
     check_width,
     norm_layer,
     score_layer,
+    widths_for,
 )
+from wgan.networks.modes import Modes
 from wgan.networks.projection import LabelledSequential
-
-SHARPNESS = 8.0
-
-
-class Modes(nn.Module):
-    """Adds to a latent which of some learned directions it points in, as a nearly one-hot code.
-
-    Digits are islands. A generator that is smooth in its latent has to draw the water between
-    them, and the steep code lets it cross quickly.
-    """
-
-    def __init__(self, latent_size: int, count: int) -> None:
-        super().__init__()
-        self.directions = nn.Parameter(torch.randn(count, latent_size))
-        self.gain = 1.5 * math.sqrt(latent_size)  # a little louder than the latent itself
-
-    def forward(self, z: Tensor) -> Tensor:
-        closeness = F.linear(z, F.normalize(self.directions))
-        return torch.cat([z, self.gain * (SHARPNESS * closeness).softmax(1)], 1)
-
-
-def _widths(size: int, filters: int) -> list[int]:
-    """Channels after each halving of the side, until it is 8 or less."""
-    halvings = max(2, math.ceil(math.log2(size / 8)))
-    return [filters * 2**i for i in range(halvings)]
 
 
 class Generator(LayeredGenerator):
@@ -59,11 +34,11 @@ class Generator(LayeredGenerator):
         check_width("filters", filters, GROUPS)
         check_width("units", units)
         check_width("modes", modes)
-        widths = _widths(size, filters)[::-1]
+        widths = widths_for(size, filters)[::-1]
         side = math.ceil(size / 2 ** len(widths))
         layers = [
             # A label names its island already.
-            nn.Identity() if classes else Modes(latent_size, modes),
+            nn.Identity() if classes else Modes(latent_size, modes, loudness=1.5),
             nn.Linear(latent_size + (latent_size if classes else modes), units),
             norm_layer(norm, units, flat=True),
             nn.ReLU(True),
@@ -85,7 +60,7 @@ class Critic(LabelledSequential):
     ) -> None:
         check_width("filters", filters, GROUPS)
         check_width("units", units)
-        widths = _widths(size, filters)
+        widths = widths_for(size, filters)
         layers: list[nn.Module] = []
         for inputs, outputs in zip([channels, *widths], widths, strict=False):
             halve = nn.Conv2d(inputs, outputs, 4, 2, 1)

@@ -1,5 +1,7 @@
 """Small parts that the shipped networks share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +26,12 @@ def check_width(name: str, value: object, multiple: int = 1) -> None:
     if type(value) is not int or value < 1 or value % multiple:
         allowed = f"a positive multiple of {multiple}" if multiple > 1 else "a whole number above 0"
         raise UserError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def widths_for(size: int, filters: int) -> list[int]:
+    """Channels after each halving of the side, until it is 8 or less."""
+    halvings = max(2, math.ceil(math.log2(size / 8)))
+    return [filters * 2**i for i in range(halvings)]
 
 
 class FlattenPixels(nn.Module):

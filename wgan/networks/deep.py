@@ -1,0 +1,72 @@
+"""The default networks. Their depth is in dense layers, which cost little beside a convolution."""
+
+import math
+
+from torch import Tensor, nn
+
+from wgan.networks.convolution import ConvTranspose
+from wgan.networks.layers import (
+    GROUPS,
+    FlattenPixels,
+    LayeredGenerator,
+    UnflattenPixels,
+    check_width,
+    norm_layer,
+    score_layer,
+    widths_for,
+)
+from wgan.networks.modes import Modes
+from wgan.networks.projection import LabelledSequential
+
+OVERSHOOT = 0.1
+
+
+class SaturatingSigmoid(nn.Module):
+    """Reaches 0 and 1, as real pixels do. A faint haze would let the critic tell fakes by it."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.sigmoid() * (1 + 2 * OVERSHOOT) - OVERSHOOT).clamp(0, 1)
+
+
+class DeepGenerator(LayeredGenerator):
+    def __init__(
+        self,
+        channels: int,
+        size: int,
+        latent_size: int,
+        classes: int,
+        norm: str,
+        filters: int,
+        units: int,
+        modes: int,
+    ) -> None:
+        check_width("filters", filters)
+        check_width("units", units)
+        check_width("modes", modes)
+        widths = widths_for(size, filters)[::-1]
+        side = math.ceil(size / 2 ** len(widths))
+        # A label names its island already.
+        layers: list[nn.Module] = [] if classes else [Modes(latent_size, modes, loudness=0.5)]
+        for inputs in latent_size + (latent_size if classes else modes), units:
+            layers += [nn.Linear(inputs, units), norm_layer(norm, units, flat=True), nn.ReLU(True)]
+        layers += [nn.Linear(units, widths[0] * side * side), UnflattenPixels(side)]
+        for inputs, outputs in zip(widths, [*widths[1:], channels], strict=True):
+            layers += [nn.ReLU(True), ConvTranspose(inputs, outputs, 4, 2, 1)]
+        super().__init__([*layers, SaturatingSigmoid()], latent_size, classes, size)
+
+
+class DeepCritic(LabelledSequential):
+    def __init__(
+        self, channels: int, size: int, classes: int, norm: str, filters: int, units: int
+    ) -> None:
+        check_width("filters", filters, GROUPS)
+        check_width("units", units)
+        widths = widths_for(size, filters)
+        layers: list[nn.Module] = []
+        for inputs, outputs in zip([channels, *widths], widths, strict=False):
+            halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
+            layers += [halve, norm_layer(norm if layers else "none", outputs), nn.ReLU(True)]
+        layers.append(FlattenPixels())
+        for inputs in widths[-1] * (size >> len(widths)) ** 2, units, units:
+            layers += [nn.Linear(inputs, units), nn.ReLU(True)]
+        super().__init__(*layers, score_layer(units, classes))
