@@ -38,13 +38,16 @@ def test_every_format_samples_and_resumes(wgan, version, factor):
     assert last("run")["optimizers"]["generator"]["moments"][0]["step"] == 5
 
 
-def test_a_config_file_of_format_1_trains_as_it_did(wgan):
+def test_a_config_file_of_format_1_trains_as_it_did(wgan, refused):
     saved = torch.load(FIXTURES / "format_1.pt", weights_only=True)
     Path("config.yaml").write_text(yaml.safe_dump(saved["config"]))
-    result = wgan("train", f"--config-path={Path.cwd()}", "hydra.run.dir=run")
+    refused(r"Write \+train.average_span=", "train", "-cp", ".", "train.average_span=0.5")
+    refused("Write parallel.name=dp", "train", "-cp", ".", "parallel=dp")
+    result = wgan("train", "--config-path", ".")
     assert result.status == 0, result.output
+    (run,) = Path().glob("outputs/*")
     for role in "generator", "averaged_generator", "critic":
-        torch.testing.assert_close(last("run")[role], saved[role], rtol=0, atol=1e-4)
+        torch.testing.assert_close(last(run)[role], saved[role], rtol=0, atol=1e-4)
 
 
 class Payload:

@@ -67,6 +67,12 @@ def test_gpus_that_are_not_there(refused, monkeypatch):
     refused("needs GPU 2, but torch sees only 2", "train", "parallel=ddp", "parallel.devices=3")
 
 
+def test_a_recipe_file_without_its_header(refused):
+    Path("experiment").mkdir()
+    Path("experiment/mine.yaml").write_text("train:\n  iterations: 3\n")
+    refused("# @package _global_", "train", f"--config-dir={Path.cwd()}", "experiment=mine")
+
+
 def test_no_compiler(refused, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     refused("needs a compiler", "train", *arguments("compile=true"))

@@ -1,5 +1,6 @@
 """The edge to Hydra: where the configs are, and command-line overrides with clear errors."""
 
+import argparse
 import os
 import re
 import textwrap
@@ -68,13 +69,18 @@ def quoted(argument: str) -> str:
 
 def for_hydra(arguments: list[str]) -> list[str]:
     """The command line. A config from elsewhere, such as a run's own, lacks conf/'s `hydra` part,
-    and Hydra would write to the run folder before anyone has checked whose it is."""
-    words = [quoted(argument) for argument in arguments]
-    if any(key_of(word) in ("--config-path", "-cp") for word in words):
-        # Overrides must stand together.
-        at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
-        words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none"]
-    return words
+    without which Hydra would write to the run folder before anyone has checked whose it is."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-path", "-cp", type=Path)
+    flags, words = parser.parse_known_args([quoted(argument) for argument in arguments])
+    if flags.config_path is None:
+        return words
+    ours = yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]
+    folders = [f"hydra.{kind}.dir='{ours[kind]['dir']}'" for kind in ("run", "sweep")]
+    # Overrides must stand together, and the user's come later, so they win.
+    at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
+    words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none", *folders]
+    return [f"--config-path={flags.config_path.expanduser().resolve()}", *words]
 
 
 @contextmanager

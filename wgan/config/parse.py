@@ -42,9 +42,13 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Field[A
 
 
 def unknown_key(key: str) -> UserError:
+    known = [name for name, _ in keys()]
+    if key in known:
+        return UserError(f"{key} is newer than this config file. Write +{key}=VALUE.")
     if key.startswith(("model.generator.", "model.critic.")):
         return UserError(f"{key} is not in the config. To add a keyword, write +{key}=VALUE.")
-    known = [name for name, _ in keys()]
+    if key in ("experiment", "sweep"):  # where Hydra puts a file's keys unless it is told otherwise
+        return UserError(f"the first line of the {key}'s file must be: # @package _global_")
     section = key.rpartition(".")[0]
     siblings = [name for name in known if name.rpartition(".")[0] == section]
     close = difflib.get_close_matches(key, known, n=1) or [
@@ -56,9 +60,10 @@ def unknown_key(key: str) -> UserError:
 
 
 def _parse(section: Any, values: Any, prefix: str) -> Any:
-    if not isinstance(values, Mapping):
-        raise UserError(f"{prefix[:-1]} is a group of keys, not {values!r}. --help lists them.")
     names = [field.name for field in fields(section)]
+    if not isinstance(values, Mapping):
+        way_out = f"Write {prefix}name={values}" if "name" in names else "--help lists them"
+        raise UserError(f"{prefix[:-1]} is a group of keys, not {values!r}. {way_out}.")
     for name in values:
         if name not in names:
             raise unknown_key(f"{prefix}{name}")
