@@ -1,7 +1,7 @@
 """Quality against time: python -m benchmarks.time_to_quality data.root=MNIST_FOLDER
 
 The budget is the time of 300 textbook iterations of the paper's model. Trains the default recipe
-on three seeds, and `experiment=paper` for about as long, and plots them.
+on three seeds, and `experiment=paper` for most of the budget, and plots them.
 """
 
 import argparse
@@ -26,7 +26,7 @@ def main() -> None:
     textbook, ours = take_turns(["textbook experiment=paper", "wgan experiment=paper"], rounds=7)
     budget = BUDGET_ITERATIONS * textbook.median
     print(f"{hardware()}. The budget is {budget:.0f} s.\n")
-    iterations = round(0.7 * budget / ours.median / 4)  # about as long as the default takes
+    iterations = round(0.7 * budget / ours.median / 4)
     paper = [f"train.iterations={4 * iterations}", f"log.evaluate_every={iterations}"]
     runs = {f"default, seed {seed}": [f"seed={seed}"] for seed in args.seeds}
     runs["experiment=paper"] = ["experiment=paper", *paper]
