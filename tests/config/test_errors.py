@@ -99,6 +99,12 @@ def test_the_papers_settings():
     assert (values["loss.penalty_weight"], values["model.latent_size"]) == (10, 128)
 
 
+@pytest.mark.parametrize("flag", ["-c", "--cfg"])
+def test_hydra_prints_the_config(wgan, flag):
+    result = wgan("train", flag, "job", "seed=7")
+    assert result.status == 0 and "seed: 7" in result.output, result.output
+
+
 def test_help_explains_every_key(wgan):
     output = " ".join(wgan("train", "--help").output.split())
     for key, field in keys():

@@ -71,8 +71,10 @@ def for_hydra(arguments: list[str]) -> list[str]:
     """The command line. A config from elsewhere, such as a run's own, lacks conf/'s `hydra` part,
     without which Hydra would write to the run folder before anyone has checked whose it is."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config-path", "-cp", type=Path)
-    flags, words = parser.parse_known_args([quoted(argument) for argument in arguments])
+    parser.add_argument("--config-path", type=Path)
+    # Given -cp as an option, argparse would take Hydra's -c for its abbreviation.
+    words = [re.sub(r"^-cp(?==|$)", "--config-path", quoted(argument)) for argument in arguments]
+    flags, words = parser.parse_known_args(words)
     if flags.config_path is None:
         return words
     ours = yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]
