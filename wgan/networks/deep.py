@@ -1,16 +1,16 @@
 """The default networks. Their depth is in dense layers, which cost little beside a convolution."""
 
 import math
+from functools import partial
 
 from torch import Tensor, nn
 
 from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import (
-    GROUPS,
-    FlattenPixels,
     LayeredGenerator,
     UnflattenPixels,
     check_width,
+    halving_layers,
     norm_layer,
     score_layer,
     widths_for,
@@ -59,14 +59,8 @@ class DeepCritic(LabelledSequential):
     def __init__(
         self, channels: int, size: int, classes: int, norm: str, filters: int, units: int
     ) -> None:
-        check_width("filters", filters, GROUPS)
         check_width("units", units)
-        widths = widths_for(size, filters)
-        layers: list[nn.Module] = []
-        for inputs, outputs in zip([channels, *widths], widths, strict=False):
-            halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
-            layers += [halve, norm_layer(norm if layers else "none", outputs), nn.ReLU(True)]
-        layers.append(FlattenPixels())
-        for inputs in widths[-1] * (size >> len(widths)) ** 2, units, units:
+        layers, features = halving_layers(channels, size, filters, norm, partial(nn.ReLU, True))
+        for inputs in features, units, units:
             layers += [nn.Linear(inputs, units), nn.ReLU(True)]
         super().__init__(*layers, score_layer(units, classes))

@@ -1,16 +1,17 @@
 """`model=fast`: smaller than the default networks, with norms in the generator's convolutions."""
 
 import math
+from functools import partial
 
 from torch import nn
 
 from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import (
     GROUPS,
-    FlattenPixels,
     LayeredGenerator,
     UnflattenPixels,
     check_width,
+    halving_layers,
     norm_layer,
     score_layer,
     widths_for,
@@ -58,17 +59,8 @@ class Critic(LabelledSequential):
     def __init__(
         self, channels: int, size: int, classes: int, norm: str, filters: int, units: int
     ) -> None:
-        check_width("filters", filters, GROUPS)
         check_width("units", units)
-        widths = widths_for(size, filters)
-        layers: list[nn.Module] = []
-        for inputs, outputs in zip([channels, *widths], widths, strict=False):
-            halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
-            layers += [
-                halve,
-                norm_layer(norm if layers else "none", outputs),
-                nn.LeakyReLU(0.2, True),
-            ]
-        features = widths[-1] * (size >> len(widths)) ** 2
-        layers += [FlattenPixels(), nn.Linear(features, units), nn.LeakyReLU(0.2, True)]
+        activation = partial(nn.LeakyReLU, 0.2, True)
+        layers, features = halving_layers(channels, size, filters, norm, activation)
+        layers += [nn.Linear(features, units), activation()]
         super().__init__(*layers, score_layer(units, classes))

@@ -1,6 +1,7 @@
 """Small parts that the shipped networks share."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,19 @@ def widths_for(size: int, filters: int) -> list[int]:
     """Channels after each halving of the side, until it is 8 or less."""
     halvings = max(2, math.ceil(math.log2(size / 8)))
     return [filters * 2**i for i in range(halvings)]
+
+
+def halving_layers(
+    channels: int, size: int, filters: int, norm: str, activation: Callable[[], nn.Module]
+) -> tuple[list[nn.Module], int]:
+    """A critic's convolutions, from an image to flat features, and the number of those."""
+    check_width("filters", filters, GROUPS)
+    widths = widths_for(size, filters)
+    layers: list[nn.Module] = []
+    for inputs, outputs in zip([channels, *widths], widths, strict=False):
+        halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
+        layers += [halve, norm_layer(norm if layers else "none", outputs), activation()]
+    return [*layers, FlattenPixels()], widths[-1] * (size >> len(widths)) ** 2
 
 
 class FlattenPixels(nn.Module):
