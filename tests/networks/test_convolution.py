@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import pytest
 import torch
@@ -32,6 +33,22 @@ def test_our_convolution_is_the_stock_one(shape):
     x = torch.randn(2, shape[0], *shape[2:], dtype=torch.float64, requires_grad=True)
     results = [with_gradients(y, x, layer) for y in (convolve(layer, x, trains=True), layer(x))]
     torch.testing.assert_close(*results, rtol=0, atol=1e-11)
+
+
+def test_the_image_gradient_of_any_thin_convolution_is_the_stock_one():
+    torch.manual_seed(0)
+    draw = random.Random(0)
+    for _ in range(300):
+        size, kernel, stride, padding = (
+            tuple(draw.choices(values, k=2))
+            for values in (range(8, 20), range(1, 9), (1, 2, 3, 4, 4, 4), range(4))
+        )
+        image = torch.randn(2, draw.choice([1, 1, 3, 16]), *size).double().requires_grad_()
+        weight = torch.randn(5, image.shape[1], *kernel).double()
+        output = F.conv2d(image, weight, None, stride, padding)
+        actual = Kernels(stride, padding, size).image_gradient(output.detach(), weight)
+        (expected,) = torch.autograd.grad(output, image, output)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-12), (torch.float32, 5e-5)])

@@ -1,5 +1,6 @@
 """A convolution's three sums, each in the quickest way for its device and shape. No autograd."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -7,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wgan.networks import winograd
+
+VECTOR = 16  # the floats in an AVX-512 register
 
 
 class Kernels(NamedTuple):
@@ -25,10 +28,12 @@ class Kernels(NamedTuple):
     def image_gradient(self, output: Tensor, weight: Tensor) -> Tensor:
         if plan := self.plan(weight):
             return plan.image_gradient(output, weight)
-        if weight.shape[1] == 1 and weight.is_cpu:
-            # oneDNN vectorises over the channels that it writes: for one, it takes thrice as long.
-            patches = torch.bmm(weight.flatten(1).T.expand(len(output), -1, -1), output.flatten(2))
-            return F.fold(patches, self.size, weight.shape[2:], 1, self.padding, self.stride)
+        # oneDNN vectorises over the channels that it writes, and a stride leaves it short loops.
+        channels, phases = weight.shape[1], math.prod(self.stride)
+        if weight.is_cpu and channels == 1 and phases < VECTOR:
+            return self._by_patches(output, weight)
+        if weight.is_cpu and channels <= VECTOR and phases > 1:
+            return self._by_phases(output, weight)
         # Only this tensor's shape and memory format are read.
         image = output.new_empty(len(output), *self.size, weight.shape[1]).movedim(3, 1)
         return self._stock_gradient(0, output, image, weight)
@@ -45,6 +50,23 @@ class Kernels(NamedTuple):
         deep = min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS
         suits = weight.is_cpu and exact and deep and rows == columns
         return winograd.plan(*rows, weight.dtype) if suits else None
+
+    def _by_patches(self, output: Tensor, weight: Tensor) -> Tensor:
+        """Each output pixel's patch of the image, from one matrix product, and their sum."""
+        patches = torch.bmm(weight.flatten(1).T.expand(len(output), -1, -1), output.flatten(2))
+        return F.fold(patches, self.size, weight.shape[2:], 1, self.padding, self.stride)
+
+    def _by_phases(self, output: Tensor, weight: Tensor) -> Tensor:
+        """One convolution without a stride, whose channels are the pixels of a stride's cell."""
+        (down, across), (top, left) = self.stride, self.padding
+        weight = F.pad(weight, (0, -weight.shape[3] % across, 0, -weight.shape[2] % down))
+        taps = weight.unflatten(3, (-1, across)).unflatten(2, (-1, down)).flip(2, 4)
+        taps = taps.permute(3, 5, 1, 2, 4, 0).flatten(0, 2).contiguous().movedim(3, 1)
+        cells = F.conv2d(output, taps, padding=(taps.shape[2] - 1, taps.shape[3] - 1))
+        cells = cells.movedim(1, 3).unflatten(3, (down, across, -1)).transpose(2, 3)
+        padded = cells.flatten(3, 4).flatten(1, 2).movedim(3, 1)
+        height, width = (self.size[i] - padded.shape[2 + i] for i in (0, 1))
+        return F.pad(padded, (-left, left + width, -top, top + height))
 
     def _stock_gradient(self, which: int, output: Tensor, image: Tensor, weight: Tensor) -> Tensor:
         wanted = [which == i for i in range(3)]
