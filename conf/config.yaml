@@ -2,7 +2,7 @@
 defaults:
   - _self_
   - parallel: single
-  - model: deep
+  - model: wide
   - data: mnist
   - experiment: null
   - loss: gp  # after the experiment, since clip brings its own optimiser and rate
@@ -24,7 +24,7 @@ parallel:
   exact: false
 
 train:
-  iterations: 3400
+  iterations: 3600
   batch_size: 256
   critic_steps: 1
   optimizer: muon
@@ -34,10 +34,10 @@ train:
   weight_decay: 0.02
   decay: 0.8
   average: 0.999
-  average_span: 0.2
+  average_span: 0.15
 
 loss:
-  penalty_weight: 1.0
+  penalty_weight: 2.0
   clip: null
   tuned: true
 

@@ -4,6 +4,7 @@ from wgan.networks.deep import DeepCritic, DeepGenerator
 from wgan.networks.fast import Critic, Generator
 from wgan.networks.pair import Pair
 from wgan.networks.paper import PaperCritic, PaperGenerator
+from wgan.networks.wide import WideCritic
 
 __all__ = [
     "Critic",
@@ -13,4 +14,5 @@ __all__ = [
     "Pair",
     "PaperCritic",
     "PaperGenerator",
+    "WideCritic",
 ]

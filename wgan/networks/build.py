@@ -13,9 +13,13 @@ from wgan.data import DataInfo
 from wgan.errors import UserError
 
 SHIPPED = {
-    f"wgan.networks.{family}{role}"
-    for family in ("Deep", "", "Paper")
-    for role in ("Generator", "Critic")
+    "wgan.networks.Critic",
+    "wgan.networks.DeepCritic",
+    "wgan.networks.DeepGenerator",
+    "wgan.networks.Generator",
+    "wgan.networks.PaperCritic",
+    "wgan.networks.PaperGenerator",
+    "wgan.networks.WideCritic",
 }
 
 

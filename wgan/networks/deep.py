@@ -1,4 +1,4 @@
-"""The default networks. Their depth is in dense layers, which cost little beside a convolution."""
+"""`model=deep`, whose generator is the default too. Their depth is in cheap dense layers."""
 
 import math
 from functools import partial
