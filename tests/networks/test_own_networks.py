@@ -45,7 +45,7 @@ def test_what_the_user_should_know_is_logged(train):
     )
 
 
-@pytest.mark.parametrize("model", ["deep", "fast", "paper"])
+@pytest.mark.parametrize("model", ["wide", "deep", "fast", "paper"])
 @pytest.mark.parametrize(("size", "channels"), [(16, 3), (17, 1), (50, 3), (64, 1), (127, 3)])
 def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channels):
     config = config_of(f"model={model}", "model.conditional=true")
@@ -56,8 +56,17 @@ def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channe
     assert networks.input_gradient(images, labels).shape == images.shape
 
 
+@pytest.mark.parametrize("model", ["wide", "deep", "fast"])
+def test_the_small_critics_see_every_pixel_at_every_size(model):
+    config = config_of(f"model={model}", "model.critic.filters=16", "model.critic.units=16")
+    for size in range(16, 129):
+        networks, _ = prepare_networks(config, replace(subset().info, size=size))
+        gradient = networks.input_gradient(torch.rand(4, 1, size, size), None)
+        assert gradient.any(0).all(), size
+
+
 @pytest.mark.parametrize("norm", ["none", "group", "batch"])
-@pytest.mark.parametrize("model", ["deep", "fast"])
+@pytest.mark.parametrize("model", ["wide", "deep", "fast"])
 def test_the_shipped_networks_have_no_hazards(model, norm):
     norms = (f"model.{role}.norm={norm}" for role in ("generator", "critic"))
     config = config_of(f"model={model}", "loss=clip", *norms)

@@ -1,6 +1,5 @@
 """A convolution's three sums, each in the quickest way for its device and shape. No autograd."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -29,10 +28,9 @@ class Kernels(NamedTuple):
         if plan := self.plan(weight):
             return plan.image_gradient(output, weight)
         # oneDNN vectorises over the channels that it writes, and a stride leaves it short loops.
-        channels, phases = weight.shape[1], math.prod(self.stride)
-        if weight.is_cpu and channels == 1 and phases < VECTOR:
+        if weight.is_cpu and weight.shape[1] == 1:
             return self._by_patches(output, weight)
-        if weight.is_cpu and channels <= VECTOR and phases > 1:
+        if weight.is_cpu and weight.shape[1] <= VECTOR and max(self.stride) > 1:
             return self._by_phases(output, weight)
         # Only this tensor's shape and memory format are read.
         image = output.new_empty(len(output), *self.size, weight.shape[1]).movedim(3, 1)
@@ -53,8 +51,15 @@ class Kernels(NamedTuple):
 
     def _by_patches(self, output: Tensor, weight: Tensor) -> Tensor:
         """Each output pixel's patch of the image, from one matrix product, and their sum."""
-        patches = torch.bmm(weight.flatten(1).T.expand(len(output), -1, -1), output.flatten(2))
-        return F.fold(patches, self.size, weight.shape[2:], 1, self.padding, self.stride)
+        patches = (output.movedim(1, 3) @ weight.flatten(1)).flatten(1)
+        # Like `F.fold`, in half the time. Pixels count from 1, and place 0 collects the padding.
+        pixels = torch.arange(1, self.size[0] * self.size[1] + 1, dtype=torch.float64)
+        places = F.unfold(
+            pixels.view(1, *self.size), weight.shape[2:], 1, self.padding, self.stride
+        )
+        sums = patches.new_zeros(len(output), 1 + len(pixels))
+        sums.scatter_add_(1, places.T.flatten().long().expand_as(patches), patches)
+        return sums[:, 1:].unflatten(1, (1, *self.size)).clone()
 
     def _by_phases(self, output: Tensor, weight: Tensor) -> Tensor:
         """One convolution without a stride, whose channels are the pixels of a stride's cell."""
