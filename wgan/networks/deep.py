@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import pairwise
 
 from torch import Tensor, nn
 
@@ -49,10 +50,12 @@ class DeepGenerator(LayeredGenerator):
         layers: list[nn.Module] = [] if classes else [Modes(latent_size, modes, loudness=0.5)]
         for inputs in latent_size + (latent_size if classes else modes), units:
             layers += [nn.Linear(inputs, units), norm_layer(norm, units, flat=True), nn.ReLU(True)]
-        layers += [nn.Linear(units, widths[0] * side * side), UnflattenPixels(side)]
-        for inputs, outputs in zip(widths, [*widths[1:], channels], strict=True):
-            layers += [nn.ReLU(True), ConvTranspose(inputs, outputs, 4, 2, 1)]
-        super().__init__([*layers, SaturatingSigmoid()], latent_size, classes, size)
+        # Rectified while flat: in place on a view, its backward would make three copies.
+        layers += [nn.Linear(units, widths[0] * side * side), nn.ReLU(True), UnflattenPixels(side)]
+        for inputs, outputs in pairwise(widths):
+            layers += [ConvTranspose(inputs, outputs, 4, 2, 1), nn.ReLU(True)]
+        layers += [ConvTranspose(widths[-1], channels, 4, 2, 1), SaturatingSigmoid()]
+        super().__init__(layers, latent_size, classes, size)
 
 
 class DeepCritic(LabelledSequential):
