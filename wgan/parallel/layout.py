@@ -11,6 +11,7 @@ from wgan.config import Config
 from wgan.errors import UserError
 from wgan.files import cache_folder, writing
 from wgan.machine import keep_freed_memory, usable_cores
+from wgan.parallel.products import choose_products
 from wgan.parallel.world import World
 
 CPU_WORKERS = 2
@@ -86,6 +87,7 @@ def occupy(config: Config, world: World) -> Layout:
     torch.set_num_threads(threads)
     keep_freed_memory()
     layout = Layout((devices[world.local_rank],) if ddp else devices, threads, world)
+    choose_products(layout.device)
     if layout.device.type == "cuda":
         _set_up_cuda(config, layout.device)
     return layout
