@@ -1,4 +1,4 @@
-"""The default critic. It starts with patches wide enough to hold the bend or the end of a stroke."""
+"""The default critic. Its first patches are wide enough to hold a bend or the end of a stroke."""
 
 from torch import nn
 
