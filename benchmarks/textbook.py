@@ -19,7 +19,7 @@ def stock(network: nn.Module) -> nn.Sequential:
     layers: list[nn.Module] = []
     for layer in network.modules():
         if isinstance(layer, ConvTranspose):
-            layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
+            layer.at_pace(1).__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
         elif isinstance(layer, FlattenPixels):
             layer = nn.Flatten()
         elif isinstance(layer, UnflattenPixels):

@@ -24,7 +24,7 @@ parallel:
   exact: false
 
 train:
-  iterations: 3400
+  iterations: 3000
   batch_size: 256
   critic_steps: 1
   optimizer: muon

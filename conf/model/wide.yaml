@@ -1,6 +1,6 @@
 latent_size: 14
 generator:
-  _target_: wgan.networks.DeepGenerator
+  _target_: wgan.networks.WideGenerator
   norm: group
   filters: 16
   units: 256

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import random
 
@@ -25,6 +26,19 @@ def test_our_transpose_is_the_stock_one(geometry, shape):
     outputs = layer(x), nn.ConvTranspose2d.forward(layer, x)
     results = [with_gradients(output, x, layer) for output in outputs]
     torch.testing.assert_close(*results, rtol=0, atol=1e-11)
+
+
+def test_a_pace_keeps_the_function_and_multiplies_the_step():
+    torch.manual_seed(0)
+    stock = ConvTranspose(6, 3, 4, 2, 1).double()
+    paced = copy.deepcopy(stock).at_pace(24)
+    x = torch.randn(2, 6, 5, 5, dtype=torch.float64)
+    torch.testing.assert_close(paced(x), stock(x))
+    for layer, rate in (stock, 24e-3), (paced, 1e-3):
+        layer(x).sin().sum().backward()
+        torch.optim.Adam([layer.weight], rate, eps=1e-15).step()
+    torch.testing.assert_close(paced(x), stock(x))
+    torch.testing.assert_close(paced.at_pace(1).weight, stock.weight)
 
 
 @pytest.mark.parametrize("shape", [(1, 6, 9, 9), (DEEP, DEEP, 7, 7), (DEEP, DEEP, 7, 8)])

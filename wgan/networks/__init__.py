@@ -4,7 +4,7 @@ from wgan.networks.deep import DeepCritic, DeepGenerator
 from wgan.networks.fast import Critic, Generator
 from wgan.networks.pair import Pair
 from wgan.networks.paper import PaperCritic, PaperGenerator
-from wgan.networks.wide import WideCritic
+from wgan.networks.wide import WideCritic, WideGenerator
 
 __all__ = [
     "Critic",
@@ -15,4 +15,5 @@ __all__ = [
     "PaperCritic",
     "PaperGenerator",
     "WideCritic",
+    "WideGenerator",
 ]

@@ -20,6 +20,7 @@ SHIPPED = {
     "wgan.networks.PaperCritic",
     "wgan.networks.PaperGenerator",
     "wgan.networks.WideCritic",
+    "wgan.networks.WideGenerator",
 }
 
 

@@ -1,9 +1,10 @@
 """Convolutions and their transposes on our kernels, with only the gradients that are wanted."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wgan.networks.kernels import Kernels
 
@@ -18,12 +19,25 @@ def convolve(layer: nn.Conv2d, image: Tensor, *, trains: bool) -> Tensor:
 
 
 class ConvTranspose(nn.ConvTranspose2d):
-    """The stock layer's weights and results. Exported, it is the stock layer."""
+    """The stock layer on our kernels. Exported, it is the stock operation."""
+
+    pace = 1.0
+
+    def at_pace(self, pace: float) -> Self:
+        """The same function, with a weight that is stored `pace` times smaller than it is used.
+
+        The optimisers' steps have a fixed size, so the layer then learns `pace` times as fast.
+        """
+        self.weight.detach().mul_(self.pace / pace)
+        self.pace = pace
+        return self
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if torch.compiler.is_exporting():
-            return super().forward(x)
         assert self.bias is not None and not isinstance(self.padding, str)
+        weight = self.weight if self.pace == 1 else self.pace * self.weight
+        if torch.compiler.is_exporting():
+            geometry = self.stride, self.padding, self.output_padding
+            return F.conv_transpose2d(x, weight, self.bias, *geometry)
         size = tuple(
             (x.shape[2 + i] - 1) * self.stride[i]
             - 2 * self.padding[i]
@@ -32,7 +46,7 @@ class ConvTranspose(nn.ConvTranspose2d):
             for i in (0, 1)
         )
         kernels = Kernels(self.stride, self.padding, size)
-        return _Transpose.apply(*_autocast(x, self.weight), kernels).add_(self.bias[:, None, None])
+        return _Transpose.apply(*_autocast(x, weight), kernels).add_(self.bias[:, None, None])
 
 
 def _autocast(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:

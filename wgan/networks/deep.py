@@ -1,4 +1,4 @@
-"""`model=deep`, whose generator is the default too. Their depth is in cheap dense layers."""
+"""`model=deep`: networks whose depth is in cheap dense layers."""
 
 import math
 from functools import partial
@@ -30,6 +30,9 @@ class SaturatingSigmoid(nn.Module):
 
 
 class DeepGenerator(LayeredGenerator):
+    LOUDNESS = 0.5  # of the modes
+    PACE = 1.0  # of the convolutions
+
     def __init__(
         self,
         channels: int,
@@ -47,15 +50,15 @@ class DeepGenerator(LayeredGenerator):
         widths = widths_for(size, filters)[::-1]
         side = math.ceil(size / 2 ** len(widths))
         # A label names its island already.
-        layers: list[nn.Module] = [] if classes else [Modes(latent_size, modes, loudness=0.5)]
+        layers: list[nn.Module] = [] if classes else [Modes(latent_size, modes, self.LOUDNESS)]
         for inputs in latent_size + (latent_size if classes else modes), units:
             layers += [nn.Linear(inputs, units), norm_layer(norm, units, flat=True), nn.ReLU(True)]
         # Rectified while flat: in place on a view, its backward would make three copies.
         layers += [nn.Linear(units, widths[0] * side * side), nn.ReLU(True), UnflattenPixels(side)]
         for inputs, outputs in pairwise(widths):
-            layers += [ConvTranspose(inputs, outputs, 4, 2, 1), nn.ReLU(True)]
-        layers += [ConvTranspose(widths[-1], channels, 4, 2, 1), SaturatingSigmoid()]
-        super().__init__(layers, latent_size, classes, size)
+            layers += [ConvTranspose(inputs, outputs, 4, 2, 1).at_pace(self.PACE), nn.ReLU(True)]
+        last = ConvTranspose(widths[-1], channels, 4, 2, 1).at_pace(self.PACE)
+        super().__init__([*layers, last, SaturatingSigmoid()], latent_size, classes, size)
 
 
 class DeepCritic(LabelledSequential):

@@ -1,7 +1,8 @@
-"""The default critic. Its first patches are wide enough to hold a bend or the end of a stroke."""
+"""The default networks."""
 
 from torch import nn
 
+from wgan.networks.deep import DeepGenerator
 from wgan.networks.layers import (
     GROUPS,
     FlattenPixels,
@@ -12,7 +13,16 @@ from wgan.networks.layers import (
 from wgan.networks.projection import LabelledSequential
 
 
+class WideGenerator(DeepGenerator):
+    """At the rate that suits its dense layers, its thin convolutions would hold it back."""
+
+    LOUDNESS = 0.3
+    PACE = 24.0
+
+
 class WideCritic(LabelledSequential):
+    """Its first patches are wide enough to hold a bend or the end of a stroke."""
+
     def __init__(
         self, channels: int, size: int, classes: int, norm: str, filters: int, units: int
     ) -> None:
