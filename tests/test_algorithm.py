@@ -91,8 +91,7 @@ def test_half_precision_gradients_are_close_to_float32(precision, extra):
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_trains(precision):
-    quick = ("train.iterations=40", "train.batch_size=4", "train.generator_lr_factor=1")
-    gan = gan_of(f"precision={precision}", *quick)
+    gan = gan_of(f"precision={precision}", "train.iterations=40", "train.batch_size=16")
     z, real = torch.randn(50, gan.config.model.latent_size), subset().images.mean(0) / 255
 
     def error():

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from torch import nn
@@ -6,6 +8,7 @@ from benchmarks.textbook import Textbook
 from tests.harness import config_of, gan_of, subset
 from wgan.losses import GradientPenaltyLoss
 from wgan.networks import Pair
+from wgan.networks.convolution import ConvTranspose
 from wgan.networks.layers import FlattenPixels, UnflattenPixels
 
 
@@ -40,16 +43,20 @@ def test_the_inner_gradient_touches_no_grad(tuned):
     assert all(weight.grad is None for weight in loss.parameters())
 
 
-def in_stock_order(network, what):
-    """Each weight's data or grad. Stock layers flatten C×H×W, where ours flatten H×W×C."""
+def as_stock(network, what):
+    """Each weight's data or grad. Stock layers flatten C×H×W, not H×W×C, and have no pace."""
     layers = [layer for layer in network.modules() if not any(layer.children())]
     tensors = {weight: getattr(weight, what) for weight in network.parameters()}
-    for before, layer, after in zip(layers, layers[1:], layers[2:], strict=False):
+    for layer in layers:
+        if isinstance(layer, ConvTranspose):
+            factor = layer.pace if what == "data" else 1 / layer.pace
+            tensors[layer.weight] = factor * tensors[layer.weight]
+    for layer, after in pairwise(layers):
         if isinstance(layer, FlattenPixels):
             channels = [m for m in layers if isinstance(m, nn.Conv2d)][-1].out_channels
             tensors[after.weight] = tensors[after.weight].unflatten(1, (-1, channels)).mT.flatten(1)
         if isinstance(layer, UnflattenPixels):
-            for w in before.parameters():
+            for w in [m for m in layers if isinstance(m, nn.Linear)][-1].parameters():
                 tensors[w] = (
                     tensors[w].unflatten(0, (layer.side**2, -1)).transpose(0, 1).flatten(0, 1)
                 )
@@ -71,11 +78,11 @@ def test_gradients_are_those_of_the_textbook_loop(recipe):
     ):
         for name, player in gan.players.items():
             theirs = getattr(textbook, name).double().parameters()
-            for weight, ours in zip(theirs, in_stock_order(player.network, "data"), strict=True):
+            for weight, ours in zip(theirs, as_stock(player.network, "data"), strict=True):
                 weight.data.copy_(ours)
         update()
         player = gan.players[role]
         player.mode.backward(batch, player.one)
-        gradients = in_stock_order(player.network, "grad")
+        gradients = as_stock(player.network, "grad")
         for theirs, ours in zip(getattr(textbook, role).parameters(), gradients, strict=True):
             torch.testing.assert_close(ours, theirs.grad, rtol=0, atol=1e-10)
