@@ -4,6 +4,7 @@
 """
 
 import argparse
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean, stdev
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from wgan.data import load_data
+from wgan.errors import UserError
 from wgan.model import open_model
 from wgan.quality import Judge
 
@@ -45,4 +47,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
