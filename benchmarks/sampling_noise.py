@@ -5,13 +5,11 @@
 
 import argparse
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean, stdev
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from wgan.data import load_data
 from wgan.errors import UserError
@@ -21,8 +19,8 @@ from wgan.quality import Judge
 DRAWS = 10
 
 
-def summary(judge: Judge, draws: Iterable[Tensor]) -> str:
-    found = [judge.figures(images)["frechet_distance"] for images in draws]
+def summary(draws: list[dict[str, float]]) -> str:
+    found = [figures["frechet_distance"] for figures in draws]
     return f"{mean(found):.2f} ± {stdev(found):.2f} ({min(found):.2f} to {max(found):.2f})"
 
 
@@ -36,14 +34,12 @@ def main() -> None:
         model = open_model(run, trust=False)
         data = load_data(model.config.data, model.data)
         judge = Judge(data, model.config.log, model.config.model.conditional, torch.device("cpu"))
-        count = len(judge.real)
-        fakes = (torch.cat(list(model.stream(count, seed, judge.labels))) for seed in range(DRAWS))
-        orders = (
-            np.random.default_rng(seed).permutation(len(data.images)) for seed in range(DRAWS)
-        )
-        fake = summary(judge, ((images * 255).round().byte() for images in fakes))
-        real = summary(judge, (torch.from_numpy(data.images[order[:count]]) for order in orders))
-        print(f"| {run} | {fake} | {real} |", flush=True)
+        fake, real = [], []
+        for seed in range(DRAWS):
+            chosen = np.random.default_rng(seed).permutation(len(data.images))[: len(judge.real)]
+            fake.append(judge.score(model, seed))
+            real.append(judge.figures(torch.from_numpy(data.images[chosen])))
+        print(f"| {run} | {summary(fake)} | {summary(real)} |", flush=True)
 
 
 if __name__ == "__main__":

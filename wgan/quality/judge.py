@@ -57,9 +57,9 @@ class Judge:
         self.labels = None if labels is None else torch.from_numpy(labels[order])
         self.reference_features, self.reference_logits = self._look(self.reference)
 
-    def score(self, model: Model) -> dict[str, float]:
-        """Each figure, and beside it `NAME_real`. The latents are the same every time."""
-        samples = model.stream(len(self.real), 0, self.labels)
+    def score(self, model: Model, seed: int = 0) -> dict[str, float]:
+        """Each figure, and beside it `NAME_real`. A seed's latents are the same every time."""
+        samples = model.stream(len(self.real), seed, self.labels)
         fake = self.figures(torch.cat([(batch * 255).round().byte() for batch in samples]))
         return {
             key: value
