@@ -88,6 +88,29 @@ def test_evaluating_changes_nothing_and_repeats(train, wgan):
     assert "frechet_distance" in wgan("evaluate", run).output
 
 
+@pytest.mark.parametrize(("before", "after"), [(10, 500), (500, 10)])
+def test_the_best_checkpoint_is_chosen_at_one_sample_count(train, wgan, before, after):
+    """One small step moves the distance by less than another count does."""
+    every = "log.evaluate_every=9"
+    run = train("train.iterations=2", every, f"log.evaluate_samples={before}")
+    best = run / "checkpoints" / "best.pt"
+    old = json.loads(wgan("evaluate", best, "--count", after, "--json").output)
+    step = ("resume=auto", "train.iterations=3", "train.lr=1e-5")
+    train(*step, every, f"log.evaluate_samples={after}")
+    improved = summary(run)["quality"]["frechet_distance"] < old["frechet_distance"]
+    assert torch.load(best, weights_only=True)["iteration"] == (3 if improved else 2)
+
+
+def test_a_damaged_best_checkpoint_is_replaced_with_a_warning(train):
+    scored = ("log.evaluate_every=9", "log.evaluate_samples=50")
+    run = train("train.iterations=2", *scored)
+    best = run / "checkpoints" / "best.pt"
+    best.write_bytes(best.read_bytes()[:1000])
+    train("resume=auto", "train.iterations=3", *scored)
+    assert "best.pt cannot be read" in (run / "train.log").read_text()
+    assert torch.load(best, weights_only=True)["iteration"] == 3
+
+
 OTHER_DATA = (
     "data=folder",
     "data.root=images",

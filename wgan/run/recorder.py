@@ -2,7 +2,6 @@
 
 import json
 import math
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from wgan.data import Dataset
 from wgan.errors import UserError
 from wgan.files import replace, writing
 from wgan.model import Model
+from wgan.networks.copies import copy_of
 from wgan.parallel.layout import describe
 from wgan.pictures import to_png
 from wgan.quality import Judge, Unavailable, scored_during_training
@@ -45,6 +45,7 @@ class Recorder(Silent):
         self.model = Model(gan.average.network, config, data.info)
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
+        self.best: float | None = None
 
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
@@ -54,7 +55,6 @@ class Recorder(Silent):
         header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
         for line in (*header, f"Data: {data.info.description}", *job.notes):
             self.console.say(line)
-        self.best = self._best_so_far()
 
         # At a step that this start has not written yet, since no step may appear twice.
         step = gan.iteration and gan.iteration + 1
@@ -100,9 +100,13 @@ class Recorder(Silent):
             f"QUALITY {self.gan.iteration}: Fréchet distance {distance:.2f} "
             f"(real images: {quality['frechet_distance_real']:.2f})"
         )
-        if distance < self.best and scored_during_training(self.data.info):
-            replace(self.job.folder / "checkpoints" / "best.pt", self._checkpoint(summary))
-            self.best = distance
+        if scored_during_training(self.data.info):
+            path = self.job.folder / "checkpoints" / "best.pt"
+            if self.best is None:
+                self.best = self._distance_of(path, self.judge)
+            if distance < self.best:
+                replace(path, self._checkpoint(summary))
+                self.best = distance
 
     def save(self, summary: Summary) -> None:
         folder, keep = self.job.folder / "checkpoints", self.job.config.checkpoint.keep
@@ -122,13 +126,17 @@ class Recorder(Silent):
         about = {"config": to_dict(self.job.config), "data": asdict(self.data.info)}
         return checkpoint.encode(self.gan.state_dict() | about | {"summary": summary})
 
-    def _best_so_far(self) -> float:
-        path = self.job.folder / "checkpoints" / "best.pt"
-        if path.exists():
-            with suppress(UserError):
-                return checkpoint.read(path)["summary"]["quality"]["frechet_distance"]
-            self.console.say(f"WARNING: {path} cannot be read; the next evaluation replaces it.")
-        return math.inf
+    def _distance_of(self, path: Path, judge: Judge) -> float:
+        """Scored afresh: the saved figure may be from another count of samples."""
+        if not path.exists():
+            return math.inf
+        generator = copy_of(self.gan.average.network)
+        try:
+            generator.load_state_dict(checkpoint.read(path)["averaged_generator"])
+        except (UserError, RuntimeError):
+            self.console.say(f"WARNING: {path} cannot be read; this evaluation replaces it.")
+            return math.inf
+        return judge.score(Model(generator, self.job.config, self.data.info))["frechet_distance"]
 
 
 def write_summary(folder: Path, summary: Summary) -> None:
