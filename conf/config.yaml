@@ -24,7 +24,7 @@ parallel:
   exact: false
 
 train:
-  iterations: 3000
+  iterations: 2700
   batch_size: 256
   critic_steps: 1
   optimizer: muon
