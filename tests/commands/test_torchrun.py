@@ -81,6 +81,33 @@ def test_a_restart_after_a_killed_worker_ends_with_the_same_weights(start, train
     assert gap(state(train(*common, folder="whole")), state("run")) == 0
 
 
+WATCHED = """
+import atexit, os, pathlib, sys
+from wgan.commands.cli import main
+
+def note_threads(when):
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path(f"{when}.{os.environ['RANK']}").write_text("".join(names))
+
+atexit.register(note_threads, "at_exit")  # the first to register is the last to run
+try:
+    main(["train", *sys.argv[1:]])
+finally:
+    note_threads("before")
+"""
+
+
+@pytest.mark.parametrize("exact", ["false", "true"])
+def test_no_gloo_thread_is_left_when_python_shuts_down(start, exact):
+    """Now and then one would abort a finished worker, and torchrun would call the job failed."""
+    Path("watched.py").write_text(WATCHED)
+    overrides = arguments("parallel=ddp", f"parallel.exact={exact}")
+    start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), "watched.py", *overrides).succeed()
+    for rank in 0, 1:
+        assert "gloo_runloop" in Path(f"before.{rank}").read_text()
+        assert "gloo_runloop" not in Path(f"at_exit.{rank}").read_text()
+
+
 def test_no_worker_outlives_a_killed_agent(start):
     overrides = arguments("parallel=ddp", "train.iterations=1e6")
     agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *overrides)

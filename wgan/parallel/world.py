@@ -1,5 +1,7 @@
 """The processes of a job, and the few things that they do together."""
 
+import atexit
+import gc
 import os
 import time
 import uuid
@@ -10,6 +12,9 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+# DDP imports it later, when its default arguments would bind the job's group, and keep it for ever.
+import torch.distributed.nn.functional
 from torch import Tensor
 
 T = TypeVar("T")
@@ -60,7 +65,9 @@ class World:
         return self._groups[device.type]
 
     def leave(self) -> None:
+        """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
         self._groups.clear()
+        gc.collect()  # DDP holds its group in a cycle
         if dist.is_initialized():
             dist.destroy_process_group()
 
@@ -80,7 +87,9 @@ def join(store_file: str | None = None) -> World:
     else:
         store = dist.FileStore(store_file, size)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
-    return World(rank, size, local_rank, local_size)
+    world = World(rank, size, local_rank, local_size)
+    atexit.register(world.leave)
+    return world
 
 
 def _attempt(store: dist.Store, rank: int, size: int) -> str:
