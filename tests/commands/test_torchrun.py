@@ -82,13 +82,14 @@ def test_a_restart_after_a_killed_worker_ends_with_the_same_weights(start, train
 
 
 WATCHED = """
-import atexit, os, pathlib, sys
+import atexit, gc, os, pathlib, sys
 from wgan.commands.cli import main
 
 def note_threads(when):
     names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
     pathlib.Path(f"{when}.{os.environ['RANK']}").write_text("".join(names))
 
+gc.disable()  # or a chance collection frees the group, and hides that nothing else would
 atexit.register(note_threads, "at_exit")  # the first to register is the last to run
 try:
     main(["train", *sys.argv[1:]])
