@@ -1,4 +1,4 @@
-"""What the operating system gives this process: cores, and an allocator worth tuning."""
+"""What this process is given: a launcher, cores, and an allocator worth tuning."""
 
 import ctypes
 import math
@@ -6,6 +6,10 @@ import os
 import platform
 from contextlib import suppress
 from pathlib import Path
+
+
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
 
 
 def usable_cores() -> int:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from tests.harness import (
     TORCHRUN,
@@ -116,3 +117,14 @@ def test_no_worker_outlives_a_killed_agent(start):
     assert len(workers) == 2 and len(list(Path("outputs").iterdir())) == 1
     agent.popen.kill()
     wait_until(lambda: not any(map(alive, workers)))
+
+
+def test_a_worker_that_fails_alone_ends_the_job_at_once(start):
+    """In the next trial it would be out of step, and NCCL's shutdown would wait for its peers."""
+    Path("watched.py").write_text(WATCHED)
+    overrides = arguments("-m", "seed=0,1", "parallel=ddp", "hydra.sweep.dir=sweep")
+    with FileLock("sweep/0/.lock"):  # only rank 0 asks for it
+        agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), "watched.py", *overrides)
+        result = agent.result()
+    assert result.status != 0 and "another run is using" in result.output, result.output
+    assert not Path("sweep/1").exists() and not Path("at_exit.0").exists()

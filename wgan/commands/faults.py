@@ -5,9 +5,11 @@ import signal
 import sys
 import time
 import traceback
+from contextlib import suppress
 
 from wgan import stop
 from wgan.errors import UserError
+from wgan.machine import under_torchrun
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc")
 LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
@@ -35,6 +37,7 @@ def explain(error: BaseException) -> str:
 
 
 def report(error: BaseException) -> None:
+    """Print the error. One of several torchrun workers also ends here, which ends the job."""
     if isinstance(error, UserError) and os.environ.get("LOCAL_RANK", "0") != "0":
         # Under torchrun all workers tend to have the same error. If so, the first one prints it
         # and exits, and torchrun ends this one before it repeats it.
@@ -42,3 +45,9 @@ def report(error: BaseException) -> None:
             signal.signal(number, signal.SIG_DFL)
         time.sleep(5)
     print(f"Error: {explain(error)}", file=sys.stderr, flush=True)
+    if under_torchrun() and os.environ["WORLD_SIZE"] != "1":
+        # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
+        # and an orderly exit would wait for them until NCCL's timeout.
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(1)

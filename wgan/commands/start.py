@@ -11,11 +11,12 @@ from wgan.commands.request import Request
 from wgan.config import Config, flatten, to_dict
 from wgan.data import DataInfo, Dataset, load_data
 from wgan.errors import UserError
+from wgan.machine import under_torchrun
 from wgan.networks.hazards import find_hazards
 from wgan.networks.prepare import has_own_network, prepare_networks
 from wgan.parallel.compiled import require_compiler
 from wgan.parallel.layout import check_batch, node_devices
-from wgan.parallel.world import World, join, under_torchrun
+from wgan.parallel.world import World, join
 from wgan.run.folder import claim
 from wgan.run.job import Job
 from wgan.run.loop import train

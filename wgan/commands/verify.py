@@ -12,12 +12,13 @@ from wgan.config import Config, parse
 from wgan.config.schema import Cuda, Parallel
 from wgan.data import Dataset, load_data
 from wgan.errors import UserError
+from wgan.machine import under_torchrun
 from wgan.networks import Pair
 from wgan.networks.hazards import find_hazards
 from wgan.networks.prepare import batch_norms, prepare_networks
 from wgan.parallel.compiled import require_compiler
 from wgan.parallel.layout import node_devices
-from wgan.parallel.world import World, under_torchrun
+from wgan.parallel.world import World
 from wgan.run.rehearsal import ITERATIONS, Trace, compare, first_gradients, rehearse, rehearse_all
 
 USAGE = """\

@@ -72,10 +72,6 @@ class World:
             dist.destroy_process_group()
 
 
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
-
-
 @cache
 def join(store_file: str | None = None) -> World:
     """Join the job that the launcher's variables describe, through a file or its TCP store."""
