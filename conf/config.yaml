@@ -70,6 +70,8 @@ cuda:
 
 hydra:
   output_subdir: null
+  callbacks:
+    wgan: {_target_: wgan.commands.sweep.Checks}
   hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
     root: {level: WARNING}
     loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}

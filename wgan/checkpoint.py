@@ -84,11 +84,7 @@ def read(path: Path) -> Checkpoint:
         problem = f"cannot be read ({error.strerror})"
     except ValueError as error:
         problem = str(error)
-    good = _newest_good(path.parent)
-    way_out = (
-        f"The newest good checkpoint is {good}" if good else "Give a run folder or a checkpoint"
-    )
-    raise UserError(f"{path} {problem}. {way_out}.")
+    raise UserError(f"{path} {problem}. {_way_out(path.parent)}.")
 
 
 def save(folder: Path, iteration: int, content: bytes, keep: int) -> None:
@@ -126,6 +122,18 @@ def _numbered(folder: Path) -> list[Path]:
     """Newest first."""
     paths = [path for path in folder.glob("[0-9]*.pt") if has_own_name(path)]
     return sorted(paths, key=lambda path: -int(path.stem))
+
+
+def _way_out(folder: Path) -> str:
+    if good := _newest_good(folder):
+        return f"The newest good checkpoint is {good}"
+    run = folder.parent
+    if folder.name == "checkpoints" and not any(folder.glob("*.pt")):
+        if (run / "train.log").exists():
+            return f"The run has saved no checkpoint; {run / 'train.log'} shows how far it got"
+        if any(run.glob("*/train.log")):
+            return f"Give one of the runs in {run}, which `wgan rank` lists"
+    return "Give a run folder or a checkpoint"
 
 
 def _newest_good(folder: Path) -> Path | None:

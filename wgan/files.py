@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +16,14 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        way_out = (
+            "Choose another name"
+            if error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
+            else "Free some space, or choose a folder that you can write to"
+        )
         raise UserError(
-            f"cannot write {path}: {error.strerror or error}. Free some space, or choose a "
-            "folder that you can write to. Files written earlier are intact."
+            f"cannot write {path}: {error.strerror or error}. {way_out}. "
+            "Files written earlier are intact."
         ) from None
 
 

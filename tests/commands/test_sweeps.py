@@ -48,3 +48,51 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
         assert wgan("train", *grid).status == 0
     assert summary("sweep/1")["iteration"] == 3
     refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("config", ["shipped", "a run's"])
+def test_a_sweep_leaves_an_earlier_one_as_it_is(wgan, start, config):
+    assert wgan("train", *arguments("-m", "seed=0", "hydra.sweep.dir=sweep")).status == 0
+    before = contents("sweep")
+    flags = ["-m"] if config == "shipped" else ["-cp", "sweep/0/.hydra", "-m"]
+    result = start(*TRAIN, *flags, "seed=5,6", "hydra.sweep.dir=sweep").result()
+    assert result.status == 1 and len(result.output.splitlines()) == 1, result.output
+    assert "another hydra.sweep.dir" in result.output and contents("sweep") == before
+
+
+def test_sweeps_that_name_their_trials_share_a_folder(wgan, refused):
+    common = ("hydra.sweep.dir=sweep", "hydra.sweep.subdir=${seed}")
+    for seed in 0, 1:
+        assert wgan("train", *arguments("-m", f"seed={seed}", *common)).status == 0
+    refused("holds a run.*another hydra.sweep.dir", "train", *arguments("-m", "seed=1", *common))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("sweep=optuna train.lr=interval(5e-3,1e-3)", "low=0.005, high=0.001"),
+        ("sweep=optuna train.lr=tag(log,interval(0,1e-3))", "a sweep's ranges"),
+        ("sweep=optuna hydra.sweeper.n_trials=0", "n_trials must be at least 1"),
+        ("sweep=optuna hydra.sweeper.n_jobs=0", "n_jobs must be at least 1"),
+        ("sweep=optuna hydra.sweeper.ntrials=2", "--cfg hydra"),
+        ("sweep=side_by_side hydra.launcher.n_jobs=0", "the hydra.* keys"),
+        ("sweep=side_by_side parallel=ddp", "which sweep=side_by_side sets"),
+        ("-m train.lr=interval(1e-3,5e-3)", "add sweep=optuna"),
+    ],
+)
+def test_a_bad_sweep_is_a_short_error(start, overrides, message):
+    result = start(*TRAIN, *arguments(*overrides.split())).result()
+    assert result.status == 1 and message in result.output, result.output
+    assert "Traceback" not in result.output
+
+
+def test_a_search_in_which_every_trial_diverges_fails(start, refused):
+    search = ("sweep=optuna", "hydra.sweeper.n_trials=2", "train.lr=interval(1e4,2e4)")
+    result = start(*TRAIN, *arguments(*search, *SCORED)).result()
+    assert result.status == 3 and "every trial diverged" in result.output, result.output
+    refused("has saved no checkpoint; sweep/0/train.log", "evaluate", "sweep/0")
+    refused("Give one of the runs in sweep", "evaluate", "sweep")

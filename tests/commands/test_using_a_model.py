@@ -73,6 +73,7 @@ def test_refusals(train, refused):
     refused("model.conditional=true", "sample", run, "--out", "a.png", "--label", 7)
     refused("not an empty folder", "sample", run, "--out", run)
     refused("must end in .pt2 or .onnx", "export", run, "--out", "a.pt")
+    refused("Choose another name", "sample", run, "--out", run / "train.log" / "a.png")
     refused("no runs in", "rank", "nowhere")
     assert [path.name for path in Path().iterdir()] == ["run"]
 

@@ -22,6 +22,7 @@ BAD = [
     ("lr=1", r"Did you mean train.lr\?"),
     ("~train.lr", "train.lr is missing"),
     ("cuda=3", "cuda is a group of keys"),
+    ("--resolve", "only be used in conjunction with --cfg"),
     ("ddp", "Write KEY=VALUE"),
     ("parallel=tpu", "parallel must be ddp or dp or single"),
     ("experiment=papr", "experiment must be .*paper"),

@@ -110,7 +110,7 @@ def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused)
         )
     refused("has done 4 already", "train", f"resume={run}", "train.iterations=3")
     refused("already holds a run", "train", *arguments(f"hydra.run.dir={run}"))
-    with claim(run):
+    with claim(run, "hydra.run.dir"):
         refused("another run is using", "train", f"resume={run}", "train.iterations=9")
     finished = wgan("train", f"resume={run}")
     assert finished.status == 0 and "already finished" in finished.output

@@ -11,6 +11,7 @@ from wgan import stop
 from wgan.errors import UserError
 from wgan.machine import under_torchrun
 
+DIVERGED = 3  # the exit status
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc")
 LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
 MEMORY_ADVICE = (

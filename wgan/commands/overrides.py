@@ -79,9 +79,10 @@ def for_hydra(arguments: list[str]) -> list[str]:
         return words
     ours = yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]
     folders = [f"hydra.{kind}.dir='{ours[kind]['dir']}'" for kind in ("run", "sweep")]
+    checks = f"++hydra.callbacks.wgan._target_={ours['callbacks']['wgan']['_target_']}"
     # Overrides must stand together, and the user's come later, so they win.
     at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
-    words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none", *folders]
+    words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none", checks, *folders]
     return [f"--config-path={flags.config_path.expanduser().resolve()}", *words]
 
 
@@ -110,6 +111,8 @@ def _reworded(error: Exception) -> UserError:
             return UserError(f'this sweep needs a plugin: pip install ".[{extra}]" in the clone.')
         if error.options:
             return UserError(f"{group} must be {' or '.join(error.options)}, not {name!r}.")
+    if "does not support sweep type" in text:
+        return UserError("a grid takes lists such as 1,2. For an interval, add sweep=optuna.")
     if "Ambiguous value" in text:
         return UserError(f"{text.splitlines()[0]}. To sweep add -m; for a list write [a,b].")
     cause = f" ({error.__cause__})" if error.__cause__ else ""

@@ -29,6 +29,10 @@ class Request:
             raise UserError(f"resume must be a run folder, a checkpoint or auto, not {value!r}.")
         return None if value is None else str(value)
 
+    @property
+    def folder_key(self) -> str:
+        return "hydra.sweep.dir" if self.sweeping else "hydra.run.dir"
+
     def check(self) -> None:
         """A resumed run's config can be checked only once it is merged with the saved one."""
         if self.resume is None:

@@ -41,7 +41,7 @@ def saved_state(
     if world.rank == 0 and holds_run(folder) and not continues:
         raise UserError(
             f"{folder} already holds a run. To go on with it add resume=auto, "
-            "or choose another hydra.run.dir."
+            f"or choose another {request.folder_key}."
         )
     if source is None:
         return None

@@ -59,7 +59,7 @@ def main(
             )
     else:
         _write_folder(out, batches, count)
-    print(f"Wrote {count:,} samples to {out}")
+    print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
 
 
 def _write_array(

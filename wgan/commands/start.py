@@ -37,7 +37,7 @@ LOCAL_KEYS = (
 def start(request: Request) -> Summary:
     world = _world(request)
     folder, source = resuming.places(request)
-    with claim(folder) if world.rank == 0 else nullcontext():
+    with claim(folder, request.folder_key) if world.rank == 0 else nullcontext():
         saved = resuming.saved_state(request, folder, source, world)
         config, notes = resuming.config_for(request, saved, source)
         _require_same(world, "configs", flatten(to_dict(config)))

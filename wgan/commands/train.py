@@ -19,6 +19,7 @@ from wgan import stop
 from wgan.commands import faults, overrides
 from wgan.commands.orphans import exit_with_parent
 from wgan.commands.request import Request
+from wgan.commands.sweep import is_search
 from wgan.errors import UserError
 from wgan.machine import usable_cores
 
@@ -26,7 +27,6 @@ USAGE = """\
 Usage: python train.py [KEY=VALUE ...]      one run; the same as `wgan train`
        python train.py -m KEY=A,B ...       a sweep
        python train.py --cfg job ...        print the config; --hydra-help lists Hydra's flags"""
-DIVERGED = 3
 
 
 def main(arguments: list[str]) -> int:
@@ -43,6 +43,11 @@ def main(arguments: list[str]) -> int:
             for number in stop.SIGNALS:
                 signal.signal(number, _pass_on)
             application()
+    except ValueError as error:  # Hydra's or a plugin's, since runs report their own
+        raise UserError(
+            f"Hydra cannot run this: {str(error).rstrip('.')}. "
+            "Check the flags, a sweep's ranges, and the hydra.* keys."
+        ) from None
     finally:
         sys.argv = before
     return _interrupted() if stop.received() else 0
@@ -56,7 +61,7 @@ def _task(config: DictConfig) -> float | None:
     except Exception as error:
         faults.report(error)
         sys.exit(1)  # past Hydra, which would add its own words
-    sys.exit({"finished": 0, "diverged": DIVERGED, "interrupted": _interrupted()}[status])
+    sys.exit({"finished": 0, "diverged": faults.DIVERGED, "interrupted": _interrupted()}[status])
 
 
 def _trial(config: DictConfig) -> float | None:
@@ -79,7 +84,7 @@ def _trial(config: DictConfig) -> float | None:
         sys.exit(_interrupted())
     if summary["status"] != "finished":
         return math.inf
-    if not summary["quality"] and "optuna" in HydraConfig.get().sweeper._target_:
+    if not summary["quality"] and is_search(HydraConfig.get()):
         sys.exit(
             "Error: this trial has no Fréchet distance, so the search has nothing to minimise. "
             "It needs log.evaluate_every above 0, and but for MNIST the extra `pretrained`."

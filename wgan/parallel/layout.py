@@ -41,7 +41,10 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
     on_gpus = gpus > 0 and config.device != "cpu"
     if isinstance(asked, str):
         if mode != "single":
-            raise UserError("parallel.devices=free takes one device, so it needs parallel=single.")
+            raise UserError(
+                "parallel.devices=free, which sweep=side_by_side sets, takes one device. "
+                f"Use parallel=single, or for parallel={mode} sweep with -m instead."
+            )
         asked = (_free_gpu(gpus)[0],) if on_gpus else 1
     if isinstance(asked, tuple) and not on_gpus:
         cause = "device=cpu" if gpus else "torch sees no GPU"

@@ -15,7 +15,7 @@ SIGNS_OF_A_RUN = ("checkpoints/*.pt", "summary.json", "train.log", ".hydra/confi
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def claim(folder: Path, key: str) -> Iterator[None]:
     """Hold the folder for one live run. The system frees the lock however the process ends."""
     lock = FileLock(folder / ".lock")
     with writing(folder):
@@ -24,8 +24,7 @@ def claim(folder: Path) -> Iterator[None]:
             lock.acquire(timeout=2)  # workers of a killed run take a moment to go
         except Timeout:
             raise UserError(
-                f"another run is using {folder} right now. "
-                "Stop it, or choose another hydra.run.dir."
+                f"another run is using {folder} right now. Stop it, or choose another {key}."
             ) from None
     try:
         yield
