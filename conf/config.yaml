@@ -33,6 +33,7 @@ train:
   betas: [0.0, 0.99]
   weight_decay: 0.02
   decay: 0.8
+  settle: 0.5
   average: 0.999
   average_span: 0.15
 

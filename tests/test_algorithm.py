@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.harness import config_of, gan_of, gap, net, subset, trace_of
-from wgan.algorithm.gan import Gan, learning_rate
+from wgan.algorithm.gan import Gan, learning_rates
 from wgan.algorithm.optimizers import RMSprop
 from wgan.networks.prepare import prepare_networks
 from wgan.parallel import Layout
@@ -18,11 +18,27 @@ def test_a_seed_repeats_and_another_differs():
     assert gap(trace_of("seed=0"), trace_of("seed=1")) > 0.01
 
 
-def test_the_rate_is_constant_and_then_falls_to_zero():
-    train = config_of("train.iterations=100", "train.lr=1", "train.decay=0.5").train
-    rates = [learning_rate(train, i) for i in (0, 50, 75, 99)]
-    assert rates == pytest.approx([1, 1, 0.5, 0.02])
-    assert learning_rate(config_of("experiment=paper").train, 3) == 1e-4
+@pytest.mark.parametrize(
+    ("schedule", "critic", "generator"),
+    [
+        ("train.decay=0.5 train.settle=0", [1, 1, 0.5, 0.2, 0.02], [1, 1, 0.5, 0.2, 0.02]),
+        ("train.decay=0.5 train.settle=0.4", [1, 1, 0.5, 0.4, 0.4], [1, 1, 0.5, 0.05, 5e-5]),
+        ("train.decay=0 train.settle=1", [1] * 5, [1] * 5),
+    ],
+)
+def test_the_players_step_at_the_scheduled_rates(schedule, critic, generator):
+    common = ("train.iterations=100", "train.lr=1", "train.generator_lr_factor=0.1")
+    gan, rates = gan_of(*common, *schedule.split()), {"critic": [], "generator": []}
+    for role, player in gan.players.items():
+        player.optimizer.step = rates[role].append
+    for gan.iteration in 0, 50, 75, 90, 99:
+        gan.step()
+    assert rates["critic"] == pytest.approx(critic)
+    assert rates["generator"] == pytest.approx([0.1 * rate for rate in generator])
+
+
+def test_the_papers_rate_is_constant():
+    assert learning_rates(config_of("experiment=paper").train, 3) == (1e-4, 1e-4)
 
 
 def test_the_factor_scales_the_generators_step_alone():

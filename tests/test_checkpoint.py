@@ -13,7 +13,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 def test_a_checkpoint_is_plain(train):
     saved = last(train("parallel=dp", "log.gradients=true"))
-    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (2, 4, 0)
+    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (3, 4, 0)
     assert all(not key.startswith("module.") for key in (*saved["generator"], *saved["critic"]))
     assert all(tensor.is_contiguous() for tensor in saved["critic"].values())
     assert all(average.any() for average in saved["gradient_averages"].values())
@@ -25,15 +25,16 @@ def test_the_disk_holds_a_bounded_number(train):
     assert names == ["0000008.pt", "0000009.pt", "last.pt"]
 
 
-@pytest.mark.parametrize(("version", "factor"), [(1, 1.0), (2, 0.3)])
-def test_every_format_samples_and_resumes(wgan, version, factor):
+@pytest.mark.parametrize(("version", "factor", "settle"), [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5)])
+def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     """Each fixture is from its format's first release, and must never be written again."""
     path = FIXTURES / f"format_{version}.pt"
     expected = torch.load(FIXTURES / f"format_{version}_samples.pt", weights_only=True)
     torch.testing.assert_close(package.load(path).sample(2, seed=5), expected)
     result = wgan("train", f"resume={path}", "train.iterations=5", "hydra.run.dir=run")
     assert result.status == 0, result.output
-    assert last("run")["config"]["train"]["generator_lr_factor"] == factor
+    train = last("run")["config"]["train"]
+    assert (train["generator_lr_factor"], train["settle"]) == (factor, settle)
     assert summary("run")["iteration"] == 5
     assert last("run")["optimizers"]["generator"]["moments"][0]["step"] == 5
 
@@ -66,7 +67,7 @@ DAMAGE = {
     "damaged": flip_a_byte,
     "not a wgan checkpoint": lambda path: torch.save({"weight": torch.ones(1)}, path),
     "more than plain tensors": lambda path: torch.save(Payload(), path),
-    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 3}, path),
+    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 4}, path),
     "no config": lambda path: torch.save({"format": 1, "iteration": 4}, path),
     "does not exist": Path.unlink,
 }

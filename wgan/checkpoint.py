@@ -19,7 +19,7 @@ from wgan.data import DataInfo
 from wgan.errors import UserError
 from wgan.files import replace, writing
 
-FORMAT = 2
+FORMAT = 3
 DICTS = ("config", "data", "generator", "critic", "averaged_generator", "optimizers", "summary")
 
 Checkpoint = dict[str, Any]

@@ -7,4 +7,5 @@ train:
   optimizer: rmsprop
   lr: 5.0e-4
   generator_lr_factor: 1.0
+  settle: 0.0
   critic_steps: 5

@@ -37,13 +37,11 @@ class Gan:
     def step(self) -> None:
         """One iteration: the critic's updates, then the generator's."""
         train = self.config.train
-        rate = learning_rate(train, self.iteration)
+        critic_rate, generator_rate = learning_rates(train, self.iteration)
         self.draws.seed_layers(self.iteration, self.layout.world.rank)
         for step in range(train.critic_steps):
-            self.critic.update(self.draws.for_critic(self.iteration, step), rate)
-        self.generator.update(
-            self.draws.for_generator(self.iteration), rate * train.generator_lr_factor
-        )
+            self.critic.update(self.draws.for_critic(self.iteration, step), critic_rate)
+        self.generator.update(self.draws.for_generator(self.iteration), generator_rate)
         self.average.update(self.iteration)
         self.iteration += 1
 
@@ -86,7 +84,13 @@ class Gan:
                 average.copy_(state["gradient_averages"][name])
 
 
-def learning_rate(train: Train, iteration: int) -> float:
-    """Constant, then falling linearly to 0 over the last `train.decay` of the run."""
+def learning_rates(train: Train, iteration: int) -> tuple[float, float]:
+    """The critic's and the generator's: constant, then falling over the last `train.decay`.
+
+    If both fall to 0 together, the game freezes wherever it is on its circle around the goal. So
+    at `train.settle` the critic's stops falling, and the generator's brakes harder.
+    """
     left = 1 - iteration / train.iterations
-    return train.lr * min(1.0, left / train.decay) if train.decay else train.lr
+    level = min(1.0, left / train.decay) if train.decay else 1.0
+    brake = (level / train.settle) ** 2 if level < train.settle else 1.0
+    return train.lr * max(level, train.settle), train.lr * level * brake * train.generator_lr_factor

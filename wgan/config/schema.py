@@ -55,7 +55,13 @@ class Train:
     weight_decay: float = key(NOT_NEGATIVE, "weights shrink by lr times this; not under rmsprop")
     decay: float = key(
         number("from 0 to 1", lambda v: 0 <= v <= 1),
-        "the last share of the run, over which the rate falls linearly to 0",
+        "the last share of the run, over which the rate falls linearly towards 0",
+    )
+    settle: float = key(
+        number("from 0 to 1", lambda v: 0 <= v <= 1),
+        "once the rate has fallen to this share, the critic's stays, and the generator's falls "
+        "as a cube; 0: both fall to 0",
+        if_absent=0.0,
     )
     average: float = key(BELOW_ONE, "decay of the generator's moving average; 0: no averaging")
     average_span: float = key(
