@@ -57,8 +57,9 @@ def contents(folder):
 @pytest.mark.parametrize("config", ["shipped", "a run's"])
 def test_a_sweep_leaves_an_earlier_one_as_it_is(wgan, start, config):
     assert wgan("train", *arguments("-m", "seed=0", "hydra.sweep.dir=sweep")).status == 0
+    Path("sweep/0").rename("sweep/1")
     before = contents("sweep")
-    flags = ["-m"] if config == "shipped" else ["-cp", "sweep/0/.hydra", "-m"]
+    flags = ["-m"] if config == "shipped" else ["-cp", "sweep/1/.hydra", "-m"]
     result = start(*TRAIN, *flags, "seed=5,6", "hydra.sweep.dir=sweep").result()
     assert result.status == 1 and len(result.output.splitlines()) == 1, result.output
     assert "another hydra.sweep.dir" in result.output and contents("sweep") == before
@@ -90,9 +91,19 @@ def test_a_bad_sweep_is_a_short_error(start, overrides, message):
     assert "Traceback" not in result.output
 
 
-def test_a_search_in_which_every_trial_diverges_fails(start, refused):
+def test_a_search_in_which_every_trial_diverges_fails(start, train, refused):
     search = ("sweep=optuna", "hydra.sweeper.n_trials=2", "train.lr=interval(1e4,2e4)")
+    train(folder="sweep/another")
     result = start(*TRAIN, *arguments(*search, *SCORED)).result()
     assert result.status == 3 and "every trial diverged" in result.output, result.output
     refused("has saved no checkpoint; sweep/0/train.log", "evaluate", "sweep/0")
     refused("Give one of the runs in sweep", "evaluate", "sweep")
+
+
+def test_rank_shows_a_difference_that_no_override_names(wgan):
+    assert wgan("train", *arguments("-m", "seed=0,1", "hydra.sweep.dir=sweep")).status == 0
+    saved = Path("sweep/0/.hydra/config.yaml")
+    saved.write_text(saved.read_text().replace("settle: 0.5", "settle: 0.0"))
+    rows = [line.split() for line in wgan("rank", "sweep").output.splitlines()]
+    assert rows[0] == ["run", "seed", "train.settle", "status"]
+    assert [row[2] for row in rows[1:3]] == ["0", "0.5"]

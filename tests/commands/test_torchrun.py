@@ -1,5 +1,6 @@
 """Real torchrun agents on loopback. Two nodes are two agents in separate folders."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,14 @@ def test_a_worker_that_fails_alone_ends_the_job_at_once(start):
         result = agent.result()
     assert result.status != 0 and "another run is using" in result.output, result.output
     assert not Path("sweep/1").exists() and not Path("at_exit.0").exists()
+
+
+def test_no_rank_writes_to_an_earlier_sweep(start, wgan):
+    """The second node starts alone, so that it cannot be ended before it would write."""
+    assert wgan("train", *arguments("-m", "seed=0", "hydra.sweep.dir=sweep")).status == 0
+    before = Path("sweep/multirun.yaml").read_text()
+    second = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1"}
+    overrides = arguments("-m", "seed=5", "parallel=ddp", "hydra.sweep.dir=sweep")
+    result = start(*TRAIN, *overrides, env=os.environ | second).result()
+    assert result.status == 1 and "already holds a sweep" in result.output, result.output
+    assert Path("sweep/multirun.yaml").read_text() == before

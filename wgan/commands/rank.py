@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,7 @@ def main(sweep: Path) -> None:
     trials = [_read(path.parent.parent) for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
     if not trials:
         raise UserError(f"there are no runs in {sweep}. Give a sweep's folder, as outputs/sweep_*.")
-    named = dict.fromkeys(key for trial in trials for key in trial.overrides if key != "resume")
-    varied = [key for key in named if len({trial.value(key) for trial in trials}) > 1]
+    varied = _varied(trials)
     figures = [name for name in FIGURES if any(name in trial.quality for trial in trials)]
     rows = [
         (
@@ -63,6 +63,18 @@ def main(sweep: Path) -> None:
         print(
             "\nThese runs differ in data or log.evaluate_samples, so their figures do not compare."
         )
+
+
+def _varied(trials: list[Trial]) -> list[str]:
+    def differing(keys: Iterable[str]) -> list[str]:
+        return [key for key in dict.fromkeys(keys) if len({t.value(key) for t in trials}) > 1]
+
+    named = differing(key for trial in trials for key in trial.overrides if key != "resume")
+    keys = [key for trial in trials for key in trial.config]
+    if not set(named) <= set(keys):  # a group such as `experiment` stands for all that it sets
+        return named
+    # Keys that nobody named differ too, if the defaults changed between two starts of a sweep.
+    return differing([*named, *keys])
 
 
 def _read(folder: Path) -> Trial:

@@ -48,7 +48,10 @@ def unknown_key(key: str) -> UserError:
     if key.startswith(("model.generator.", "model.critic.")):
         return UserError(f"{key} is not in the config. To add a keyword, write +{key}=VALUE.")
     if key.startswith("hydra."):
-        return UserError(f"{key} is not a Hydra key. Put --cfg hydra in its place to list them.")
+        return UserError(
+            f"{key} is not in Hydra's config, which --cfg hydra prints. "
+            f"To add it, write +{key}=VALUE."
+        )
     if key in ("experiment", "sweep"):  # where Hydra puts a file's keys unless it is told otherwise
         return UserError(f"the first line of the {key}'s file must be: # @package _global_")
     section = key.rpartition(".")[0]

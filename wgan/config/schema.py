@@ -59,8 +59,8 @@ class Train:
     )
     settle: float = key(
         number("from 0 to 1", lambda v: 0 <= v <= 1),
-        "once the rate has fallen to this share, the critic's stays, and the generator's falls "
-        "as a cube; 0: both fall to 0",
+        "the share of lr at which decay stops lowering the critic's rate; from there the "
+        "generator's falls with the cube of the iterations left. 0: both fall linearly to 0",
         if_absent=0.0,
     )
     average: float = key(BELOW_ONE, "decay of the generator's moving average; 0: no averaging")
