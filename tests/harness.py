@@ -82,6 +82,10 @@ def summary(run):
     return json.loads((Path(run) / "summary.json").read_text())
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def events(run):
     """Each tag's (step, value) records as the files hold them, with nothing purged."""
     found = {}

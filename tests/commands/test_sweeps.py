@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import TRAIN, arguments, gap, state, summary
+from tests.harness import TRAIN, arguments, contents, gap, state, summary
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -48,10 +48,6 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
         assert wgan("train", *grid).status == 0
     assert summary("sweep/1")["iteration"] == 3
     refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])

@@ -10,7 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import TRAIN, alive, arguments, gap, last, net, state, summary, wait_until
+from tests.harness import (
+    TRAIN,
+    alive,
+    arguments,
+    contents,
+    gap,
+    last,
+    net,
+    state,
+    summary,
+    wait_until,
+)
 from wgan import checkpoint
 
 ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
@@ -109,7 +120,7 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(wgan, overrides):
 
 def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
     run = train()
-    before = {path: path.read_bytes() for path in (run / "checkpoints").iterdir()}
+    before = contents(run / "checkpoints")
 
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
@@ -117,7 +128,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
     result = start(*TRAIN, f"resume={run}", "train.iterations=6", preexec_fn=little_room).result()
     assert result.status == 1 and "Traceback" not in result.output
     assert re.search(r"cannot write .*last\.pt.*Free some space", result.output)
-    assert before == {path: path.read_bytes() for path in (run / "checkpoints").iterdir()}
+    assert before == contents(run / "checkpoints")
     assert summary(run)["status"] == "interrupted"
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import (
     arguments,
+    contents,
     curve,
     free_port,
     gap,
@@ -94,7 +95,7 @@ def test_an_extended_run_follows_the_new_schedule(train):
 def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused):
     root = write_images("images")
     run = train("data=folder", f"data.root={root}")
-    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    before = contents(run)
     for override, key in [
         ("model.latent_size=5", "model.latent_size"),
         ("experiment=paper", "model."),
@@ -114,7 +115,7 @@ def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused)
         refused("another run is using", "train", f"resume={run}", "train.iterations=9")
     finished = wgan("train", f"resume={run}")
     assert finished.status == 0 and "already finished" in finished.output
-    assert before == {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    assert before == contents(run)
 
     moved = root.rename("moved")
     assert wgan("train", f"resume={run}", "train.iterations=5", f"data.root={moved}").status == 0

@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from contextlib import suppress
+from typing import NoReturn
 
 from wgan import stop
 from wgan.errors import UserError
@@ -52,3 +53,9 @@ def report(error: BaseException) -> None:
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(1)
+
+
+def fail(error: BaseException) -> NoReturn:
+    """Report the error, and exit past Hydra, which would add its own words or only warn."""
+    report(error)
+    sys.exit(1)

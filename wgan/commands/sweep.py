@@ -3,7 +3,7 @@
 import math
 import sys
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import yaml
 from hydra.experimental.callback import Callback
@@ -23,11 +23,13 @@ class Checks(Callback):
         if is_search(config.hydra):
             for key in "n_trials", "n_jobs":
                 if (value := config.hydra.sweeper[key]) < 1:
-                    _refuse(f"hydra.sweeper.{key} must be at least 1, not {value}.")
+                    faults.fail(UserError(f"hydra.sweeper.{key} must be at least 1, not {value}."))
         if _would_overwrite(config):  # now, before Hydra replaces multirun.yaml
-            _refuse(
-                f"{config.hydra.sweep.dir} already holds a sweep. To go on with it add "
-                "resume=auto, or choose another hydra.sweep.dir."
+            faults.fail(
+                UserError(
+                    f"{config.hydra.sweep.dir} already holds a sweep. To go on with it add "
+                    "resume=auto, or choose another hydra.sweep.dir."
+                )
             )
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
@@ -46,11 +48,6 @@ class Checks(Callback):
 
 def is_search(hydra_config: Any) -> bool:
     return "optuna" in hydra_config.sweeper._target_
-
-
-def _refuse(message: str) -> NoReturn:
-    faults.report(UserError(message))
-    sys.exit(1)
 
 
 def _would_overwrite(config: DictConfig) -> bool:

@@ -59,8 +59,7 @@ def _task(config: DictConfig) -> float | None:
     try:
         status = _run(config)["status"]
     except Exception as error:
-        faults.report(error)
-        sys.exit(1)  # past Hydra, which would add its own words
+        faults.fail(error)
     sys.exit({"finished": 0, "diverged": faults.DIVERGED, "interrupted": _interrupted()}[status])
 
 

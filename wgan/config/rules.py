@@ -63,6 +63,7 @@ FLAG = Rule("true or false", lambda v: isinstance(v, bool))
 PATH = Rule("a path", lambda v: type(v) in (str, int) and v != "", str)
 POSITIVE = number("above 0", lambda v: v > 0)
 NOT_NEGATIVE = number("of at least 0", lambda v: v >= 0)
+SHARE = number("from 0 to 1", lambda v: 0 <= v <= 1)
 BELOW_ONE = number("from 0 to below 1", lambda v: 0 <= v < 1)
 NETWORK = Rule(
     "a node with a _target_ such as my_nets.Critic",

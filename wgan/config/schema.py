@@ -10,6 +10,7 @@ from wgan.config.rules import (
     NOT_NEGATIVE,
     PATH,
     POSITIVE,
+    SHARE,
     Rule,
     either,
     list_of,
@@ -54,11 +55,11 @@ class Train:
     betas: tuple[float, float] = key(_BETAS, "Adam's betas; under muon, for biases and thin layers")
     weight_decay: float = key(NOT_NEGATIVE, "weights shrink by lr times this; not under rmsprop")
     decay: float = key(
-        number("from 0 to 1", lambda v: 0 <= v <= 1),
+        SHARE,
         "the last share of the run, over which the rate falls linearly towards 0",
     )
     settle: float = key(
-        number("from 0 to 1", lambda v: 0 <= v <= 1),
+        SHARE,
         "the share of lr at which decay stops lowering the critic's rate; from there the "
         "generator's falls with the cube of the iterations left. 0: both fall linearly to 0",
         if_absent=0.0,
