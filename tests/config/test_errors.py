@@ -74,6 +74,18 @@ def test_a_recipe_file_without_its_header(refused):
     refused("# @package _global_", "train", f"--config-dir={Path.cwd()}", "experiment=mine")
 
 
+@pytest.mark.parametrize("content", ["", "train:\n  lr: 0.1\n"])
+def test_a_partial_config_file_is_led_to_a_whole_one(wgan, refused, content):
+    Path("config.yaml").write_text(content)
+    refused(
+        "train.iterations is not in this config file", "train", "-cp", ".", "train.iterations=2"
+    )
+    refused("missing from the config.*--cfg job", "train", "-cp", ".", "+train.iterations=2")
+    Path("config.yaml").write_text(wgan("train", "--cfg", "job", *arguments()).output)
+    result = wgan("train", "-cp", ".", "train.iterations=2")
+    assert result.status == 0, result.output
+
+
 def test_no_compiler(refused, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     refused("needs a compiler", "train", *arguments("compile=true"))

@@ -44,7 +44,7 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Field[A
 def unknown_key(key: str) -> UserError:
     known = [name for name, _ in keys()]
     if key in known:
-        return UserError(f"{key} is newer than this config file. Write +{key}=VALUE.")
+        return UserError(f"{key} is not in this config file. Write +{key}=VALUE.")
     if key.startswith(("model.generator.", "model.critic.")):
         return UserError(f"{key} is not in the config. To add a keyword, write +{key}=VALUE.")
     if key.startswith("hydra."):
@@ -77,7 +77,9 @@ def _parse(section: Any, values: Any, prefix: str) -> Any:
         key = prefix + field.name
         value = values.get(field.name, field.metadata.get("if_absent", MISSING))
         if value is MISSING:
-            raise UserError(f"{key} is missing from the config. --help shows its default.")
+            raise UserError(
+                f"{key} is missing from the config. wgan train --cfg job prints a whole one."
+            )
         if is_dataclass(field.type):
             parsed[field.name] = _parse(field.type, value, f"{key}.")
         elif (rule := field.metadata["rule"]).accepts(value):
