@@ -1,4 +1,6 @@
 import os
+import sys
+import time
 import unicodedata
 from pathlib import Path
 
@@ -141,3 +143,16 @@ def test_refusals(refused):
     refuse("needs two classes", write_images("flat"), "model.conditional=true")
     Image.new("1", (10_000, 9_000)).save("flat/huge.png")
     refuse("more than 80,000,000 pixels.*huge.png", "flat", "data.skip_corrupt=true")
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_slow_decoding_draws_a_bar_only_on_a_terminal(capsys, monkeypatch, terminal):
+    def slowly(*given):
+        time.sleep(0.6)
+        return decode.decode(*given)
+
+    monkeypatch.setattr(folder, "decode", slowly)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    load(write_images("photos", count=2))
+    shown = capsys.readouterr().err
+    assert "\rDecoding: 100%" in shown if terminal else shown == "Decoding 2 images\n"

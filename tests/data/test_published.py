@@ -3,6 +3,7 @@ import hashlib
 import http.server
 import socket
 import struct
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -102,6 +103,15 @@ def test_many_runs_download_once(mirror, name):
     assert mirror.asked.count(f"{idx.FILES[0]}.gz") <= 2
     mirror.asked.clear()
     assert load_data(config).info.source == name and not mirror.asked
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_a_download_draws_bars_only_on_a_terminal(mirror, capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    load_data(config_of("data.download=true").data)
+    shown = capsys.readouterr().err
+    assert ("\r" in shown) == terminal
+    assert shown.count("Downloading http://127.0.0.1") == len(idx.FILES)
 
 
 def test_a_broken_download_is_an_error_and_does_not_poison_the_cache(mirror):

@@ -1,11 +1,13 @@
 """Fetching a published set into the cache, once, however many processes ask for it."""
 
+import io
 import queue
 import socket
+import sys
 import threading
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from http.client import HTTPException
 from pathlib import Path
 
@@ -40,9 +42,12 @@ def download(kind: IdxSet, folder: Path) -> None:
             for name, md5 in source.resources:
                 if not find(folder, name.removesuffix(".gz")):
                     partial = folder / f".{name}.partial"
-                    torchvision.datasets.utils.download_url(
-                        mirror + name, folder, partial.name, md5
-                    )
+                    print(f"Downloading {mirror}{name}", file=sys.stderr)
+                    # torchvision's bar has no switch, and would fill a log with its redraws.
+                    with redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
+                        torchvision.datasets.utils.download_url(
+                            mirror + name, folder, partial.name, md5
+                        )
                     partial.replace(folder / name)
         except (OSError, HTTPException, RuntimeError) as error:
             raise UserError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -98,8 +99,11 @@ def _decode_all(paths: list[Path], size: int, channels: int, out: Path) -> dict[
         )
     digest, corrupt = hashlib.sha256(), []
     results = _in_parallel(paths, size, channels)
+    bar = tqdm(results, "Decoding", len(paths), unit="image", delay=0.5, disable=None)
+    if bar.disable:  # no terminal
+        print(f"Decoding {len(paths):,} images", file=sys.stderr)
     with replacing(out) as file:
-        for i, result in enumerate(tqdm(results, "Decoding", len(paths), unit="image", delay=0.5)):
+        for i, result in enumerate(bar):
             if isinstance(result, str):
                 corrupt.append((i, result))
             else:
