@@ -1,10 +1,11 @@
 """A real `wgan train`, in this process, with a clock on its steps and its evaluations."""
 
 import contextlib
-import io
+import os
+import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
         tempfile.TemporaryDirectory() as scratch,
         mock.patch.object(Gan, "step", timed_step),
         mock.patch.object(Recorder, "evaluate", timed_evaluate),
-        contextlib.redirect_stdout(io.StringIO()),
+        _without_progress(),
     ):
         try:
             train.main([*overrides, f"hydra.run.dir={folder or scratch}"])
@@ -64,3 +65,18 @@ def timed_run(overrides: list[str], folder: Path | None = None) -> TimedRun:
         for tag in events.Tags()["scalars"]:
             run.scalars[tag] = {event.step: event.value for event in events.Scalars(tag)}
     return run
+
+
+@contextlib.contextmanager
+def _without_progress() -> Iterator[None]:
+    """Drop standard output by its descriptor, which ddp's workers inherit. Errors still show."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
