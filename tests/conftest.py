@@ -1,3 +1,4 @@
+import io
 import os
 import re
 from pathlib import Path
@@ -73,3 +74,12 @@ def start():
     yield call
     for process in started:
         process.end()
+
+
+@pytest.fixture
+def closed_pipe():
+    """A stream whose reader has gone, as after `| head`."""
+    reading, writing = os.pipe()
+    os.close(reading)
+    with io.TextIOWrapper(io.FileIO(writing, "w"), write_through=True) as stream:
+        yield stream

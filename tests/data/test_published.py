@@ -6,6 +6,7 @@ import struct
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,6 +113,11 @@ def test_a_download_draws_bars_only_on_a_terminal(mirror, capsys, monkeypatch, t
     shown = capsys.readouterr().err
     assert ("\r" in shown) == terminal
     assert shown.count("Downloading http://127.0.0.1") == len(idx.FILES)
+
+
+def test_a_closed_pipe_does_not_fail_a_download(mirror, closed_pipe):
+    with redirect_stderr(closed_pipe):
+        assert len(load_data(config_of("data.download=true").data).images) == 30
 
 
 def test_a_broken_download_is_an_error_and_does_not_poison_the_cache(mirror):

@@ -1,12 +1,12 @@
 """The terminal and train.log: a bar where there is a terminal, plain lines where there is none."""
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
 from wgan.files import writing
+from wgan.terminal import show
 
 
 class Console:
@@ -15,7 +15,7 @@ class Console:
         self.bar = tqdm(total=total, initial=done, dynamic_ncols=True, smoothing=0.05, disable=None)
 
     def say(self, line: str) -> None:
-        self._show(line)
+        show(line, sys.stdout)
         self._log(line)
 
     def tick(self) -> None:
@@ -26,17 +26,12 @@ class Console:
         self._log(f"ITER {iteration}: {brief}")
         if self.bar.disable:
             left = tqdm.format_interval(seconds_each * (self.total - iteration))
-            self._show(f"ITER {iteration}: {brief} ({left} left)")
+            show(f"ITER {iteration}: {brief} ({left} left)", sys.stdout)
         else:
             self.bar.set_postfix_str(brief, refresh=False)
 
     def close(self) -> None:
         self.bar.close()
-
-    def _show(self, line: str) -> None:
-        with suppress(OSError):  # a closed terminal or pipe must not cost the run
-            tqdm.write(line, sys.stdout)
-            sys.stdout.flush()
 
     def _log(self, line: str) -> None:
         with (
