@@ -86,6 +86,26 @@ def test_a_partial_config_file_is_led_to_a_whole_one(wgan, refused, content):
     assert result.status == 0, result.output
 
 
+@pytest.mark.parametrize(
+    "choice", ["experiment=smoke", "+experiment=smoke", "sweep=side_by_side", "parallel=ddp"]
+)
+def test_a_config_file_has_no_groups_to_choose_from(refused, choice):
+    Path("config.yaml").write_text("seed: 1\n")
+    refused("this config file has no group.*--cfg job", "train", "-cp", ".", choice)
+
+
+@pytest.mark.parametrize("path", ["config.yaml", "nowhere"])
+def test_config_path_takes_a_folder(refused, path):
+    Path("config.yaml").write_text("seed: 1\n")
+    assert len(refused(f"{path} is not a folder", "train", "-cp", path).splitlines()) == 1
+
+
+def test_a_key_left_at_its_older_value_is_named(train):
+    assert "lacks" not in (train(folder="whole") / "train.log").read_text()
+    log = (train("~train.settle") / "train.log").read_text()
+    assert "lacks train.settle, so it is 0.0" in log and log.count("lacks") == 1
+
+
 def test_no_compiler(refused, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     refused("needs a compiler", "train", *arguments("compile=true"))

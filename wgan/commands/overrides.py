@@ -77,13 +77,19 @@ def for_hydra(arguments: list[str]) -> list[str]:
     flags, words = parser.parse_known_args(words)
     if flags.config_path is None:
         return words
+    source = flags.config_path.expanduser().resolve()
+    if not source.is_dir():
+        raise UserError(
+            f"{flags.config_path} is not a folder. --config-path takes the one that holds "
+            "config.yaml, such as outputs/RUN/.hydra."
+        )
     ours = yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]
     folders = [f"hydra.{kind}.dir='{ours[kind]['dir']}'" for kind in ("run", "sweep")]
     checks = f"++hydra.callbacks.wgan._target_={ours['callbacks']['wgan']['_target_']}"
     # Overrides must stand together, and the user's come later, so they win.
     at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
     words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none", checks, *folders]
-    return [f"--config-path={flags.config_path.expanduser().resolve()}", *words]
+    return [f"--config-path={source}", *words]
 
 
 @contextmanager

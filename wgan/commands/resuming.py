@@ -7,6 +7,7 @@ from wgan import checkpoint
 from wgan.checkpoint import Checkpoint
 from wgan.commands.request import Request
 from wgan.config import Config, parse
+from wgan.config.parse import filled_in
 from wgan.config.resume import resumed_config
 from wgan.errors import UserError
 from wgan.networks.build import require_trust
@@ -62,9 +63,13 @@ def config_for(
     request: Request, saved: Checkpoint | None, source: Path | None
 ) -> tuple[Config, list[str]]:
     if saved is None or source is None:
-        config, notes = parse(request.values), []
+        config = parse(request.values)
+        notes = [
+            f"The config lacks {key}, so it is {value} as in older runs, and not the default."
+            for key, value in filled_in(request.values).items()
+        ]
         if request.resume == "auto" and not request.folder_is_named:
-            notes = ["WARNING: resume=auto needs a fixed hydra.run.dir to find this run again."]
+            notes += ["WARNING: resume=auto needs a fixed hydra.run.dir to find this run again."]
     else:
         config, changes = resumed_config(saved["config"], request.values, request.chosen)
         notes = [f"Resuming at iteration {saved['iteration']}", *changes.values()]

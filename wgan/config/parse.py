@@ -9,6 +9,9 @@ from typing import Any
 from wgan.config.schema import Config
 from wgan.errors import UserError
 
+RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
+GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
+
 
 def parse(values: Mapping[str, Any]) -> Config:
     config: Config = _parse(Config, values, "")
@@ -41,6 +44,16 @@ def keys(section: Any = Config, prefix: str = "") -> Iterator[tuple[str, Field[A
             yield prefix + field.name, field
 
 
+def filled_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that `parse` supplies since these values lack them, as older configs do."""
+    given = flatten(values)
+    return {
+        key: field.metadata["if_absent"]
+        for key, field in keys()
+        if key not in given and field.metadata["if_absent"] is not MISSING
+    }
+
+
 def unknown_key(key: str) -> UserError:
     known = [name for name, _ in keys()]
     if key in known:
@@ -52,8 +65,11 @@ def unknown_key(key: str) -> UserError:
             f"{key} is not in Hydra's config, which --cfg hydra prints. "
             f"To add it, write +{key}=VALUE."
         )
-    if key in ("experiment", "sweep"):  # where Hydra puts a file's keys unless it is told otherwise
-        return UserError(f"the first line of the {key}'s file must be: # @package _global_")
+    if key in GROUPS:
+        return UserError(
+            f"this config file has no group {key} to choose from. Without --config-path, "
+            f"wgan train --cfg job {key}=NAME prints a whole config with your choice."
+        )
     section = key.rpartition(".")[0]
     siblings = [name for name in known if name.rpartition(".")[0] == section]
     close = difflib.get_close_matches(key, known, n=1) or [
@@ -69,7 +85,10 @@ def _parse(section: Any, values: Any, prefix: str) -> Any:
     if not isinstance(values, Mapping):
         way_out = f"Write {prefix}name={values}" if "name" in names else "--help lists them"
         raise UserError(f"{prefix[:-1]} is a group of keys, not {values!r}. {way_out}.")
-    for name in values:
+    for name, value in values.items():
+        # Where Hydra puts a file's keys unless it is told otherwise.
+        if f"{prefix}{name}" in RECIPE_GROUPS and isinstance(value, Mapping):
+            raise UserError(f"the first line of the {name}'s file must be: # @package _global_")
         if name not in names:
             raise unknown_key(f"{prefix}{name}")
     parsed = {}
@@ -78,7 +97,8 @@ def _parse(section: Any, values: Any, prefix: str) -> Any:
         value = values.get(field.name, field.metadata.get("if_absent", MISSING))
         if value is MISSING:
             raise UserError(
-                f"{key} is missing from the config. wgan train --cfg job prints a whole one."
+                f"{key} is missing from the config. "
+                "Without --config-path, wgan train --cfg job prints a whole one."
             )
         if is_dataclass(field.type):
             parsed[field.name] = _parse(field.type, value, f"{key}.")
