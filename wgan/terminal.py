@@ -1,13 +1,65 @@
-"""Lines for whoever is watching a run."""
+"""Lines for whoever is watching, and streams whose failure cannot stop the work."""
 
+import errno
+import io
+import os
+import sys
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
+READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # a pipe, a socket, a terminal
+
 
 def show(line: str, stream: TextIO) -> None:
-    """Write it above any bar. A closed terminal or pipe must not cost the run."""
-    with suppress(OSError):
-        tqdm.write(line, stream)
-        stream.flush()
+    """Write it above any bar."""
+    tqdm.write(line, stream)
+    stream.flush()
+
+
+class _Outlet(io.FileIO):
+    """Drops what it cannot write. It warns, once, unless the cause is that nobody reads."""
+
+    failed = False
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno not in READER_GONE and not _Outlet.failed:
+                _Outlet.failed = True
+                warning = f"WARNING: output is being lost: {error.strerror}. Send it elsewhere.\n"
+                with suppress(OSError):
+                    os.write(2, warning.encode())
+            return len(data)
+
+
+def guarded(stream: Any) -> TextIO:
+    """A stream to the same place, buffered in the same way, whose writes never raise."""
+    outlet = _Outlet(stream.fileno(), "w", closefd=False)
+    return io.TextIOWrapper(
+        outlet if stream.write_through else io.BufferedWriter(outlet),
+        stream.encoding,
+        stream.errors,
+        line_buffering=stream.line_buffering,
+        write_through=stream.write_through,
+    )
+
+
+def guard_streams() -> None:
+    """For the whole process, since Hydra, its plugins and a user's networks print as well."""
+    for descriptor, name in (1, "stdout"), (2, "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed from the start, so the next file opened would take its place
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "w", errors="replace", closefd=False))
+        elif stream is getattr(sys, f"__{name}__"):  # not guarded yet, nor captured by a caller
+            setattr(sys, name, guarded(stream))
+
+
+def lost_output() -> bool:
+    """Whether lines that somebody wanted could not be written, as on a full disk."""
+    sys.stdout.flush()
+    return _Outlet.failed

@@ -17,6 +17,7 @@ import torchvision
 from tests.harness import config_of, subset
 from wgan import UserError
 from wgan.data import download, idx, load_data
+from wgan.terminal import guarded
 
 
 def md5(content):
@@ -116,7 +117,7 @@ def test_a_download_draws_bars_only_on_a_terminal(mirror, capsys, monkeypatch, t
 
 
 def test_a_closed_pipe_does_not_fail_a_download(mirror, closed_pipe):
-    with redirect_stderr(closed_pipe):
+    with redirect_stderr(guarded(closed_pipe)):
         assert len(load_data(config_of("data.download=true").data).images) == 30
 
 

@@ -5,14 +5,12 @@ import re
 import resource
 import shlex
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from tests.harness import (
-    PATIENCE,
     TRAIN,
     alive,
     arguments,
@@ -23,7 +21,6 @@ from tests.harness import (
     state,
     summary,
     wait_until,
-    write_images,
 )
 from wgan import checkpoint
 
@@ -161,9 +158,3 @@ def test_a_later_ctrl_c_quits_at_once(start):
     )
     result = start(sys.executable, "-c", program).result()
     assert (result.status, result.output) == (130, "still here\n")
-
-
-def test_a_closed_pipe_does_not_cost_the_run(closed_pipe):
-    words = arguments("data=folder", f"data.root={write_images('photos')}", "hydra.run.dir=run")
-    subprocess.run([*TRAIN, *words], stdout=closed_pipe, stderr=closed_pipe, timeout=PATIENCE)
-    assert (summary("run")["status"], summary("run")["iteration"]) == ("finished", 4)

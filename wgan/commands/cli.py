@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from wgan.commands import faults
+from wgan.terminal import guard_streams, lost_output
 
 RUN_HELP = "a run folder, or a checkpoint file"
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
+    guard_streams()
     try:
         # Commands are imported late, since torch takes seconds.
         if arguments[:1] in (["train"], ["verify"]):
@@ -29,7 +31,13 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     except Exception as error:
         faults.report(error)
         status = 1
-    sys.exit(status)
+    sys.exit(status or int(lost_output() and not _trains(arguments)))
+
+
+def _trains(arguments: list[str]) -> bool:
+    """A run has its lines in train.log too, so it has not failed if the printed ones are lost."""
+    flags = {argument.partition("=")[0] for argument in arguments}
+    return arguments[0] == "train" and not flags & {"-c", "--cfg", "-h", "--help"}
 
 
 def _command(name: str) -> Callable[..., int | None]:

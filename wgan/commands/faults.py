@@ -5,7 +5,6 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import suppress
 from typing import NoReturn
 
 from wgan import stop
@@ -50,8 +49,7 @@ def report(error: BaseException) -> None:
     if under_torchrun() and os.environ["WORLD_SIZE"] != "1":
         # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
         # and an orderly exit would wait for them until NCCL's timeout.
-        with suppress(OSError):
-            sys.stdout.flush()
+        sys.stdout.flush()
         os._exit(1)
 
 

@@ -22,6 +22,7 @@ from wgan.commands.request import Request
 from wgan.commands.sweep import is_search
 from wgan.errors import UserError
 from wgan.machine import usable_cores
+from wgan.terminal import guard_streams
 
 USAGE = """\
 Usage: python train.py [KEY=VALUE ...]      one run; the same as `wgan train`
@@ -69,6 +70,7 @@ def _trial(config: DictConfig) -> float | None:
     if pool and pool.pid:
         exit_with_parent(pool.pid)
         stop.listen()
+        guard_streams()
     if stop.received():
         return math.inf
     try:

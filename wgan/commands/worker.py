@@ -10,10 +10,12 @@ from wgan import stop
 from wgan.commands import faults
 from wgan.commands.orphans import FOLLOWED, exit_when, exit_with_parent
 from wgan.errors import UserError
+from wgan.terminal import guard_streams
 
 
 def main(folder: Path, parent: int) -> int:
     stop.listen()
+    guard_streams()
     exit_with_parent(parent)
     rank = os.environ["RANK"]
     (folder / f"pid.{rank}.{os.getpid()}").touch()
