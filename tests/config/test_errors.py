@@ -86,12 +86,20 @@ def test_a_partial_config_file_is_led_to_a_whole_one(wgan, refused, content):
     assert result.status == 0, result.output
 
 
-@pytest.mark.parametrize(
-    "choice", ["experiment=smoke", "+experiment=smoke", "sweep=side_by_side", "parallel=ddp"]
-)
+@pytest.mark.parametrize("choice", ["experiment=smoke", "+experiment=smoke", "parallel=ddp"])
 def test_a_config_file_has_no_groups_to_choose_from(refused, choice):
     Path("config.yaml").write_text("seed: 1\n")
     refused("this config file has no group.*--cfg job", "train", "-cp", ".", choice)
+
+
+def test_a_saved_config_is_led_to_what_works(train, refused):
+    run = train()
+    saved = ("train", "-cp", run / ".hydra")
+    refused(r"no config\.yaml .*outputs/RUN/\.hydra", "train", "-cp", run)
+    refused(r"no other\.yaml", *saved, "-cn", "other")
+    refused("no group model.*--cfg job model=NAME", *saved, "model=paper")
+    for choice in "sweep=side_by_side", "+sweep=optuna":
+        refused("no group sweep.*-m for a grid", *saved, choice)
 
 
 @pytest.mark.parametrize("path", ["config.yaml", "nowhere"])

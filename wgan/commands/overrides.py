@@ -109,6 +109,12 @@ def _reworded(error: Exception) -> UserError:
     if isinstance(error, OverrideParseException):
         return UserError(f"cannot read '{error.override}'. Write KEY=VALUE, such as train.lr=1e-3.")
     if isinstance(error, MissingConfigException):
+        if text.startswith("Cannot find primary config"):
+            name = (error.missing_cfg_file or "").removesuffix(".yaml")
+            return UserError(
+                f"there is no {name}.yaml in the config folder. "
+                "--config-path takes the one that holds it, such as outputs/RUN/.hydra."
+            )
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if plugin := re.fullmatch(
             r"hydra/(?:launcher/(joblib)|sweeper/(optuna))", f"{group}/{name}"

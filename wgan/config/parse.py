@@ -65,6 +65,11 @@ def unknown_key(key: str) -> UserError:
             f"{key} is not in Hydra's config, which --cfg hydra prints. "
             f"To add it, write +{key}=VALUE."
         )
+    if key == "sweep":  # its keys are Hydra's own, which --cfg job leaves out
+        return UserError(
+            "this config file has no group sweep to choose from. "
+            "Add -m for a grid, or use sweep=NAME without --config-path."
+        )
     if key in GROUPS:
         return UserError(
             f"this config file has no group {key} to choose from. Without --config-path, "
@@ -83,6 +88,8 @@ def unknown_key(key: str) -> UserError:
 def _parse(section: Any, values: Any, prefix: str) -> Any:
     names = [field.name for field in fields(section)]
     if not isinstance(values, Mapping):
+        if prefix == "model.":  # Hydra takes model=NAME for a value where there is no such group
+            raise unknown_key("model")
         way_out = f"Write {prefix}name={values}" if "name" in names else "--help lists them"
         raise UserError(f"{prefix[:-1]} is a group of keys, not {values!r}. {way_out}.")
     for name, value in values.items():
