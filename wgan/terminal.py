@@ -19,9 +19,9 @@ def show(line: str, stream: TextIO) -> None:
 
 
 class _Outlet(io.FileIO):
-    """Drops what it cannot write. It warns, once, unless the cause is that nobody reads."""
+    """Drops what it cannot write. A process warns once, unless nobody reads any more."""
 
-    failed = False
+    failed = excused = False
 
     def write(self, data: Any, /) -> int:
         try:
@@ -38,13 +38,16 @@ class _Outlet(io.FileIO):
 def guarded(stream: Any) -> TextIO:
     """A stream to the same place, buffered in the same way, whose writes never raise."""
     outlet = _Outlet(stream.fileno(), "w", closefd=False)
-    return io.TextIOWrapper(
+    outlet.name = stream.name
+    text = io.TextIOWrapper(
         outlet if stream.write_through else io.BufferedWriter(outlet),
         stream.encoding,
         stream.errors,
         line_buffering=stream.line_buffering,
         write_through=stream.write_through,
     )
+    vars(text)["mode"] = "w"  # as `open` sets it
+    return text
 
 
 def guard_streams() -> None:
@@ -59,7 +62,12 @@ def guard_streams() -> None:
             setattr(sys, name, guarded(stream))
 
 
+def excuse_lost_output() -> None:
+    """A run has its lines in train.log too, so it has not failed if the printed ones are lost."""
+    _Outlet.excused = True
+
+
 def lost_output() -> bool:
     """Whether lines that somebody wanted could not be written, as on a full disk."""
     sys.stdout.flush()
-    return _Outlet.failed
+    return _Outlet.failed and not _Outlet.excused

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import PATIENCE, ROOT, TRAIN, arguments, net, summary, write_images
+from wgan.terminal import guarded
 
 WGAN = (sys.executable, "-m", "wgan")
 LOST = b"WARNING: output is being lost: No space left on device. Send it elsewhere.\n"
@@ -63,6 +64,12 @@ def test_a_report_ends_without_a_word(unread, train, monkeypatch, unbuffered):
     assert (result.returncode, result.stderr) == (0, b"")
 
 
+def test_a_guarded_stream_looks_like_the_original():
+    for stream in sys.__stdout__, sys.__stderr__:
+        for name in "name", "mode", "encoding", "errors", "line_buffering", "write_through":
+            assert getattr(guarded(stream), name) == getattr(stream, name)
+
+
 def redirected(redirection, *command):
     shell = ("sh", "-c", f'exec "$@" {redirection}', "sh")
     return subprocess.run([*shell, *command], capture_output=True, timeout=PATIENCE)
@@ -72,11 +79,16 @@ def redirected(redirection, *command):
 def test_a_full_disk_is_named_and_fails_a_report_but_no_run():
     for words, status in [
         (("train", *arguments("hydra.run.dir=run")), 0),
+        (("train", "sweep=side_by_side", *arguments("hydra.sweep.dir=sweep")), 0),
         (("rank", "run"), 1),
-        (("train", "--cfg", "job"), 1),
+        (("--help",), 1),
+        (("train", "-cjob"), 1),
+        (("train", "--version"), 1),
     ]:
         result = redirected(">/dev/full", *WGAN, *words)
-        assert (result.returncode, result.stderr) == (status, LOST)
+        processes = 2 if "sweep=side_by_side" in words else 1  # each warns once
+        assert result.returncode == status
+        assert result.stderr in [LOST * count for count in range(1, processes + 1)]
     assert summary("run")["status"] == "finished"
 
 

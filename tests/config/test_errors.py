@@ -95,8 +95,8 @@ def test_a_config_file_has_no_groups_to_choose_from(refused, choice):
 def test_a_saved_config_is_led_to_what_works(train, refused):
     run = train()
     saved = ("train", "-cp", run / ".hydra")
-    refused(r"no config\.yaml .*outputs/RUN/\.hydra", "train", "-cp", run)
-    refused(r"no other\.yaml", *saved, "-cn", "other")
+    refused(r"named 'config'.*outputs/RUN/\.hydra", "train", "-cp", run)
+    refused("named 'other'.*--config-name", *saved, "-cn", "other")
     refused("no group model.*--cfg job model=NAME", *saved, "model=paper")
     for choice in "sweep=side_by_side", "+sweep=optuna":
         refused("no group sweep.*-m for a grid", *saved, choice)

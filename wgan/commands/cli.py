@@ -25,19 +25,17 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         else:
             options = vars(_parser().parse_args(arguments))
             status = _command(options.pop("command"))(**options)
+    except SystemExit as ended:
+        if ended.code:
+            raise
+        status = 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         status = 128 + signal.SIGINT
     except Exception as error:
         faults.report(error)
         status = 1
-    sys.exit(status or int(lost_output() and not _trains(arguments)))
-
-
-def _trains(arguments: list[str]) -> bool:
-    """A run has its lines in train.log too, so it has not failed if the printed ones are lost."""
-    flags = {argument.partition("=")[0] for argument in arguments}
-    return arguments[0] == "train" and not flags & {"-c", "--cfg", "-h", "--help"}
+    sys.exit(status or int(lost_output()))
 
 
 def _command(name: str) -> Callable[..., int | None]:

@@ -110,10 +110,9 @@ def _reworded(error: Exception) -> UserError:
         return UserError(f"cannot read '{error.override}'. Write KEY=VALUE, such as train.lr=1e-3.")
     if isinstance(error, MissingConfigException):
         if text.startswith("Cannot find primary config"):
-            name = (error.missing_cfg_file or "").removesuffix(".yaml")
             return UserError(
-                f"there is no {name}.yaml in the config folder. "
-                "--config-path takes the one that holds it, such as outputs/RUN/.hydra."
+                f"there is no config named {error.missing_cfg_file!r}. --config-path takes its "
+                "folder, such as outputs/RUN/.hydra, and --config-name its name without .yaml."
             )
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if plugin := re.fullmatch(

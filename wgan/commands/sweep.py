@@ -14,12 +14,14 @@ from wgan.commands import faults
 from wgan.commands.overrides import key_of
 from wgan.errors import UserError
 from wgan.run.folder import holds_run
+from wgan.terminal import excuse_lost_output
 
 
 class Checks(Callback):
     """They exit, since Hydra would turn an exception into a warning. Every rank makes them."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        excuse_lost_output()
         if is_search(config.hydra):
             for key in "n_trials", "n_jobs":
                 if (value := config.hydra.sweeper[key]) < 1:

@@ -22,7 +22,7 @@ from wgan.commands.request import Request
 from wgan.commands.sweep import is_search
 from wgan.errors import UserError
 from wgan.machine import usable_cores
-from wgan.terminal import guard_streams
+from wgan.terminal import excuse_lost_output, guard_streams
 
 USAGE = """\
 Usage: python train.py [KEY=VALUE ...]      one run; the same as `wgan train`
@@ -57,6 +57,7 @@ def main(arguments: list[str]) -> int:
 def _task(config: DictConfig) -> float | None:
     if HydraConfig.get().mode == RunMode.MULTIRUN:
         return _trial(config)
+    excuse_lost_output()
     try:
         status = _run(config)["status"]
     except Exception as error:

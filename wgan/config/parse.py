@@ -68,7 +68,7 @@ def unknown_key(key: str) -> UserError:
     if key == "sweep":  # its keys are Hydra's own, which --cfg job leaves out
         return UserError(
             "this config file has no group sweep to choose from. "
-            "Add -m for a grid, or use sweep=NAME without --config-path."
+            "Replace sweep=NAME with -m for a grid, or leave out --config-path."
         )
     if key in GROUPS:
         return UserError(
