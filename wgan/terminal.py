@@ -1,4 +1,4 @@
-"""Lines for whoever is watching, and streams whose failure cannot stop the work."""
+"""Standard output and error, as streams whose failure cannot stop the work."""
 
 import errno
 import io
@@ -7,15 +7,7 @@ import sys
 from contextlib import suppress
 from typing import Any, TextIO
 
-from tqdm import tqdm
-
 READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # a pipe, a socket, a terminal
-
-
-def show(line: str, stream: TextIO) -> None:
-    """Write it above any bar."""
-    tqdm.write(line, stream)
-    stream.flush()
 
 
 class _Outlet(io.FileIO):

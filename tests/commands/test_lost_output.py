@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import PATIENCE, ROOT, TRAIN, arguments, net, summary, write_images
+from tests.harness import PATIENCE, TRAIN, arguments, net, summary, write_images
 from wgan.terminal import guarded
 
 WGAN = (sys.executable, "-m", "wgan")
@@ -16,7 +16,6 @@ LOST = b"WARNING: output is being lost: No space left on device. Send it elsewhe
 @pytest.fixture(autouse=True)
 def buffered(monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
 
 
 @pytest.fixture

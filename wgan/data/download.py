@@ -16,7 +16,6 @@ from filelock import FileLock
 from wgan.data.idx import FILES, IdxSet, find
 from wgan.errors import UserError
 from wgan.files import writing
-from wgan.terminal import show
 
 ANSWER_SECONDS = 5.0
 STALL_SECONDS = 30.0
@@ -43,7 +42,7 @@ def download(kind: IdxSet, folder: Path) -> None:
             for name, md5 in source.resources:
                 if not find(folder, name.removesuffix(".gz")):
                     partial = folder / f".{name}.partial"
-                    show(f"Downloading {mirror}{name}", sys.stderr)
+                    print(f"Downloading {mirror}{name}", file=sys.stderr)
                     # torchvision's bar has no switch, and would fill a log with its redraws.
                     with redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
                         torchvision.datasets.utils.download_url(

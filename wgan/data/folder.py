@@ -20,7 +20,6 @@ from wgan.data.scan import left_out, scan
 from wgan.errors import UserError
 from wgan.files import cache_folder, replace, replacing, writing
 from wgan.machine import usable_cores
-from wgan.terminal import show
 
 DECODER_VERSION = 1  # raise it when `decode` gives other pixels, to renew every cache
 
@@ -102,7 +101,7 @@ def _decode_all(paths: list[Path], size: int, channels: int, out: Path) -> dict[
     results = _in_parallel(paths, size, channels)
     bar = tqdm(results, "Decoding", len(paths), unit="image", delay=0.5, disable=None)
     if bar.disable:  # no terminal
-        show(f"Decoding {len(paths):,} images", sys.stderr)
+        print(f"Decoding {len(paths):,} images", file=sys.stderr)
     with replacing(out) as file:
         for i, result in enumerate(bar):
             if isinstance(result, str):

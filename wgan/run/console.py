@@ -6,7 +6,6 @@ from pathlib import Path
 from tqdm import tqdm
 
 from wgan.files import writing
-from wgan.terminal import show
 
 
 class Console:
@@ -15,7 +14,7 @@ class Console:
         self.bar = tqdm(total=total, initial=done, dynamic_ncols=True, smoothing=0.05, disable=None)
 
     def say(self, line: str) -> None:
-        show(line, sys.stdout)
+        self._show(line)
         self._log(line)
 
     def tick(self) -> None:
@@ -26,12 +25,16 @@ class Console:
         self._log(f"ITER {iteration}: {brief}")
         if self.bar.disable:
             left = tqdm.format_interval(seconds_each * (self.total - iteration))
-            show(f"ITER {iteration}: {brief} ({left} left)", sys.stdout)
+            self._show(f"ITER {iteration}: {brief} ({left} left)")
         else:
             self.bar.set_postfix_str(brief, refresh=False)
 
     def close(self) -> None:
         self.bar.close()
+
+    def _show(self, line: str) -> None:
+        tqdm.write(line, sys.stdout)
+        sys.stdout.flush()
 
     def _log(self, line: str) -> None:
         with (
