@@ -2,7 +2,7 @@
 defaults:
   - _self_
   - parallel: single
-  - model: wide
+  - model: sharp
   - data: mnist
   - experiment: null
   - loss: gp  # after the experiment, since clip brings its own optimiser and rate

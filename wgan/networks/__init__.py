@@ -4,7 +4,7 @@ from wgan.networks.deep import DeepCritic, DeepGenerator
 from wgan.networks.fast import Critic, Generator
 from wgan.networks.pair import Pair
 from wgan.networks.paper import PaperCritic, PaperGenerator
-from wgan.networks.wide import WideCritic, WideGenerator
+from wgan.networks.wide import SharpGenerator, WideCritic, WideGenerator
 
 __all__ = [
     "Critic",
@@ -14,6 +14,7 @@ __all__ = [
     "Pair",
     "PaperCritic",
     "PaperGenerator",
+    "SharpGenerator",
     "WideCritic",
     "WideGenerator",
 ]

@@ -19,6 +19,7 @@ SHIPPED = {
     "wgan.networks.Generator",
     "wgan.networks.PaperCritic",
     "wgan.networks.PaperGenerator",
+    "wgan.networks.SharpGenerator",
     "wgan.networks.WideCritic",
     "wgan.networks.WideGenerator",
 }

@@ -30,6 +30,7 @@ class SaturatingSigmoid(nn.Module):
 
 
 class DeepGenerator(LayeredGenerator):
+    MODES = Modes
     LOUDNESS = 0.5  # of the modes
     PACE = 1.0  # of the convolutions
 
@@ -50,7 +51,7 @@ class DeepGenerator(LayeredGenerator):
         widths = widths_for(size, filters)[::-1]
         side = math.ceil(size / 2 ** len(widths))
         # A label names its island already.
-        layers: list[nn.Module] = [] if classes else [Modes(latent_size, modes, self.LOUDNESS)]
+        layers: list[nn.Module] = [] if classes else [self.MODES(latent_size, modes, self.LOUDNESS)]
         for inputs in latent_size + (latent_size if classes else modes), units:
             layers += [nn.Linear(inputs, units), norm_layer(norm, units, flat=True), nn.ReLU(True)]
         # Rectified while flat: in place on a view, its backward would make three copies.

@@ -1,4 +1,4 @@
-"""The default networks."""
+"""The networks of `model=sharp`, the default, and of `model=wide`."""
 
 from torch import nn
 
@@ -10,6 +10,7 @@ from wgan.networks.layers import (
     norm_layer,
     score_layer,
 )
+from wgan.networks.modes import SteepModes
 from wgan.networks.projection import LabelledSequential
 
 
@@ -18,6 +19,12 @@ class WideGenerator(DeepGenerator):
 
     LOUDNESS = 0.3
     PACE = 24.0
+
+
+class SharpGenerator(WideGenerator):
+    """Draws fewer shapes that are between two digits, and so turns more abruptly on a walk."""
+
+    MODES = SteepModes
 
 
 class WideCritic(LabelledSequential):
