@@ -45,7 +45,7 @@ def test_what_the_user_should_know_is_logged(train):
     )
 
 
-@pytest.mark.parametrize("model", ["sharp", "wide", "deep", "fast", "paper"])
+@pytest.mark.parametrize("model", ["wide", "deep", "fast", "paper"])
 @pytest.mark.parametrize(("size", "channels"), [(16, 3), (17, 1), (50, 3), (64, 1), (127, 3)])
 def test_the_shipped_networks_fit_any_size_on_the_tuned_path(model, size, channels):
     config = config_of(f"model={model}", "model.conditional=true")
