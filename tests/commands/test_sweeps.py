@@ -1,9 +1,10 @@
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.harness import TRAIN, arguments, contents, gap, state, summary
+from tests.harness import TRAIN, arguments, contents, gap, last, state, summary
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -45,9 +46,28 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
     common = ("resume=auto", "hydra.sweep.dir=sweep")
     for iterations in 2, 3:
         grid = arguments("-m", "train.lr=1e-3,2e-3", f"train.iterations={iterations}", *common)
-        assert wgan("train", *grid).status == 0
+        result = wgan("train", *grid)
+        assert result.status == 0 and "keeps its saved config" not in result.output
     assert summary("sweep/1")["iteration"] == 3
     refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))
+
+
+@pytest.mark.parametrize("iterations", [2, 3], ids=["finished", "unfinished"])
+def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(wgan, iterations):
+    def grid(*overrides):
+        result = wgan("train", *arguments("-m", *overrides, "resume=auto", "hydra.sweep.dir=sweep"))
+        assert result.status == 0, result.output
+        return [line for line in result.output.splitlines() if "keeps its saved config" in line]
+
+    earlier, length = ("model=wide", "train.settle=0"), f"train.iterations={iterations}"
+    assert not grid("seed=0", "train.iterations=2", "log.sample_every=1", *earlier)
+    (warning,) = grid("seed=0,1", length)
+    assert "sweep/0 " in warning and "train.settle is 0.0 and not 0.5" in warning
+    assert "_target_ is wgan.networks.WideGenerator and not" in warning and "log." not in warning
+
+    shutil.rmtree("sweep/1")  # as it advises
+    assert not grid("seed=0,1", length, *earlier)
+    assert last("sweep/1")["config"]["model"] == last("sweep/0")["config"]["model"]
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])

@@ -30,6 +30,10 @@ class Request:
         return None if value is None else str(value)
 
     @property
+    def continues_grid(self) -> bool:
+        return self.sweeping and self.resume == "auto"
+
+    @property
     def folder_key(self) -> str:
         return "hydra.sweep.dir" if self.sweeping else "hydra.run.dir"
 

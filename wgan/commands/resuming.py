@@ -8,7 +8,7 @@ from wgan.checkpoint import Checkpoint
 from wgan.commands.request import Request
 from wgan.config import Config, parse
 from wgan.config.parse import filled_in
-from wgan.config.resume import resumed_config
+from wgan.config.resume import RECIPE, kept_values, resumed_config
 from wgan.errors import UserError
 from wgan.networks.build import require_trust
 from wgan.networks.prepare import ROLES
@@ -73,8 +73,9 @@ def config_for(
     else:
         config, changes = resumed_config(saved["config"], request.values, request.chosen)
         notes = [f"Resuming at iteration {saved['iteration']}", *changes.values()]
-        if request.sweeping and request.resume == "auto":
+        if request.continues_grid:
             _require_same_trial(request.folder, changes)
+        notes += _grid_warnings(request, config)
         targets = {f"model.{r}._target_": getattr(config.model, r)["_target_"] for r in ROLES}
         if not config.trust:  # naming a class on the command line is consent too
             unnamed = {key: target for key, target in targets.items() if key not in request.chosen}
@@ -90,7 +91,7 @@ def _require_same_trial(folder: Path, changes: dict[str, str]) -> None:
     settings = [
         change
         for key, change in changes.items()
-        if key.startswith(("train.", "loss.", "precision")) and key != "train.iterations"
+        if key.startswith(RECIPE) and key != "train.iterations"
     ]
     if settings:
         raise UserError(
@@ -99,7 +100,21 @@ def _require_same_trial(folder: Path, changes: dict[str, str]) -> None:
         )
 
 
-def already_finished(config: Config, saved: Checkpoint, folder: Path, world: World) -> Summary:
+def _grid_warnings(request: Request, config: Config) -> list[str]:
+    """An override that is left out, or a default that has changed, reaches only the new trials."""
+    kept = kept_values(config, request.values) if request.continues_grid else []
+    if not kept:
+        return []
+    return [
+        f"WARNING: {request.folder} keeps its saved config, unlike any trial that this command "
+        f"starts anew: {'; '.join(kept)}. For a grid of like trials, add the overrides that give "
+        "the saved values, and remove the folders of trials that began without them."
+    ]
+
+
+def already_finished(
+    request: Request, config: Config, saved: Checkpoint, folder: Path, world: World
+) -> Summary:
     done = saved["iteration"]
     if done > config.train.iterations:
         raise UserError(
@@ -114,6 +129,8 @@ def already_finished(config: Config, saved: Checkpoint, folder: Path, world: Wor
             write_summary(folder, summary)
         print(
             f"The run has already finished its {done} iterations. "
-            "Raise train.iterations to extend it."
+            "Raise train.iterations to extend it.",
+            *_grid_warnings(request, config),
+            sep="\n",
         )
     return summary

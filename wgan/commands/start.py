@@ -42,7 +42,7 @@ def start(request: Request) -> Summary:
         config, notes = resuming.config_for(request, saved, source)
         _require_same(world, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
-            return resuming.already_finished(config, saved, folder, world)
+            return resuming.already_finished(request, config, saved, folder, world)
 
         devices = node_devices(config, world.local_size if under_torchrun() else None)
         _require_same(world, "devices", {"device": devices[0].type})

@@ -20,6 +20,8 @@ FIXED = (
     "data.size",
     "data.channels",
 )
+# With another value of these, the run would go on, but learn something else.
+RECIPE = ("train.", "loss.", "precision")
 
 
 def resumed_config(
@@ -47,3 +49,13 @@ def resumed_config(
         if key not in NOT_INHERITED and value != before[key]
     }
     return config, changes
+
+
+def kept_values(config: Config, asked: Mapping[str, Any]) -> list[str]:
+    """A line for each setting in which this resumed run differs from a new run of `asked`."""
+    new = flatten(asked)
+    return [
+        f"{key} is {value} and not {new[key]}"
+        for key, value in flatten(to_dict(config)).items()
+        if key.startswith((*FIXED, *RECIPE)) and new.get(key, value) != value
+    ]
