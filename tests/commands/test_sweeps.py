@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import TRAIN, arguments, contents, gap, last, state, summary
+from tests.harness import TRAIN, arguments, contents, gap, last, state, summary, write_images
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -50,15 +50,23 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
         assert result.status == 0 and "keeps its saved config" not in result.output
     assert summary("sweep/1")["iteration"] == 3
     refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))
+    refused("seed is 0 .* Or remove .*sweep/0 ", "train", *arguments("-m", "seed=4", *common))
 
 
-@pytest.mark.parametrize("iterations", [2, 3], ids=["finished", "unfinished"])
-def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(wgan, iterations):
-    def grid(*overrides):
+@pytest.fixture
+def grid(wgan):
+    """Starts or goes on with a grid, and returns its warnings of unlike trials."""
+
+    def call(*overrides):
         result = wgan("train", *arguments("-m", *overrides, "resume=auto", "hydra.sweep.dir=sweep"))
         assert result.status == 0, result.output
         return [line for line in result.output.splitlines() if "keeps its saved config" in line]
 
+    return call
+
+
+@pytest.mark.parametrize("iterations", [2, 3], ids=["finished", "unfinished"])
+def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(grid, iterations):
     earlier, length = ("model=wide", "train.settle=0"), f"train.iterations={iterations}"
     assert not grid("seed=0", "train.iterations=2", "log.sample_every=1", *earlier)
     (warning,) = grid("seed=0,1", length)
@@ -68,6 +76,27 @@ def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(wgan, iterati
     shutil.rmtree("sweep/1")  # as it advises
     assert not grid("seed=0,1", length, *earlier)
     assert last("sweep/1")["config"]["model"] == last("sweep/0")["config"]["model"]
+
+
+@pytest.mark.parametrize(
+    ("line", "instead", "expected"),
+    [
+        ("  settle: 0.5\n", "", "train.settle is 0.5 and not 0"),
+        ("    modes: 32\n", "", "model.generator.modes is 32 and not unset"),
+        ("    modes: 32\n", "    modes: 32\n    depth: 3\n", "depth is unset and not 3"),
+        ("root: {images}", "root: null", "data.root is {images} and not None"),
+        ("skip_corrupt: false", "skip_corrupt: true", "data.skip_corrupt is False and not True"),
+        ("root: {images}", "root: ./images/", None),
+    ],
+)
+def test_a_grid_warns_of_an_edited_config(grid, line, instead, expected):
+    images = write_images("images")
+    assert not grid("seed=0", "data=folder", "data.root=images")
+    saved, line = Path("sweep/0/.hydra/config.yaml").read_text(), line.format(images=images)
+    assert line in saved
+    Path("config.yaml").write_text(saved.replace(line, instead))
+    warnings = grid("--config-path", Path.cwd(), "seed=0")
+    assert [expected.format(images=images) in w for w in warnings] == [True] * bool(expected)
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])

@@ -8,7 +8,7 @@ from wgan.checkpoint import Checkpoint
 from wgan.commands.request import Request
 from wgan.config import Config, parse
 from wgan.config.parse import filled_in
-from wgan.config.resume import RECIPE, kept_values, resumed_config
+from wgan.config.resume import RECIPE, absolute, kept_values, resumed_config
 from wgan.errors import UserError
 from wgan.networks.build import require_trust
 from wgan.networks.prepare import ROLES
@@ -71,33 +71,33 @@ def config_for(
         if request.resume == "auto" and not request.folder_is_named:
             notes += ["WARNING: resume=auto needs a fixed hydra.run.dir to find this run again."]
     else:
-        config, changes = resumed_config(saved["config"], request.values, request.chosen)
+        config, changes = _resumed(request, saved)
         notes = [f"Resuming at iteration {saved['iteration']}", *changes.values()]
-        if request.continues_grid:
-            _require_same_trial(request.folder, changes)
         notes += _grid_warnings(request, config)
         targets = {f"model.{r}._target_": getattr(config.model, r)["_target_"] for r in ROLES}
         if not config.trust:  # naming a class on the command line is consent too
             unnamed = {key: target for key, target in targets.items() if key not in request.chosen}
             require_trust(unnamed, source, "trust=true")
-    if config.data.root is not None:  # so that a resume finds it from any working folder
-        root = str(Path(config.data.root).expanduser().resolve())
-        config = replace(config, data=replace(config.data, root=root))
-    return config, notes
+    return replace(config, data=replace(config.data, root=absolute(config.data.root))), notes
 
 
-def _require_same_trial(folder: Path, changes: dict[str, str]) -> None:
+def _resumed(request: Request, saved: Checkpoint) -> tuple[Config, dict[str, str]]:
     """A sweep that is run again may make its trials longer, and not turn them into others."""
+    if not request.continues_grid:
+        return resumed_config(saved["config"], request.values, request.chosen)
+    way_out = (
+        "Trials are numbered by their place in the grid, so give a changed grid a new "
+        f"hydra.sweep.dir. Or remove {request.folder} to train that trial anew."
+    )
+    config, changes = resumed_config(saved["config"], request.values, request.chosen, way_out)
     settings = [
         change
         for key, change in changes.items()
         if key.startswith(RECIPE) and key != "train.iterations"
     ]
     if settings:
-        raise UserError(
-            f"{folder} holds another trial: {'; '.join(settings)}. Trials are numbered by their "
-            "place in the grid, so give a changed grid a new hydra.sweep.dir."
-        )
+        raise UserError(f"{request.folder} holds another trial: {'; '.join(settings)}. {way_out}")
+    return config, changes
 
 
 def _grid_warnings(request: Request, config: Config) -> list[str]:

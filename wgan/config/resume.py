@@ -2,9 +2,10 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from wgan.config.parse import flatten, parse, to_dict
+from wgan.config.parse import filled_in, flatten, parse, to_dict
 from wgan.config.schema import Config
 from wgan.errors import UserError
 
@@ -22,10 +23,15 @@ FIXED = (
 )
 # With another value of these, the run would go on, but learn something else.
 RECIPE = ("train.", "loss.", "precision")
+# These choose the images. A resume may change them, since it checks the images themselves.
+IMAGES = ("data.root", "data.skip_corrupt")
 
 
 def resumed_config(
-    saved: Mapping[str, Any], asked: Mapping[str, Any], chosen: frozenset[str]
+    saved: Mapping[str, Any],
+    asked: Mapping[str, Any],
+    chosen: frozenset[str],
+    way_out: str = "Leave it out, or start a new run.",
 ) -> tuple[Config, dict[str, str]]:
     """The config, and a line for each changed key. The user set the `chosen` keys of `asked`."""
     before, values = flatten(saved), copy.deepcopy(dict(saved))
@@ -34,7 +40,7 @@ def resumed_config(
         if key not in before or on_top[key] != before[key]:
             raise UserError(
                 f"{key} is {before.get(key, 'not set')} in the saved run, and {on_top[key]} would "
-                "make it another experiment. Leave it out, or start a new run."
+                f"make it another experiment. {way_out}"
             )
     for key, value in on_top.items():
         *sections, name = key.split(".")
@@ -53,9 +59,17 @@ def resumed_config(
 
 def kept_values(config: Config, asked: Mapping[str, Any]) -> list[str]:
     """A line for each setting in which this resumed run differs from a new run of `asked`."""
-    new = flatten(asked)
+    kept, new = flatten(to_dict(config)), flatten(asked) | filled_in(asked)
+    for values in kept, new:
+        values["data.root"] = absolute(values.get("data.root"))
     return [
-        f"{key} is {value} and not {new[key]}"
-        for key, value in flatten(to_dict(config)).items()
-        if key.startswith((*FIXED, *RECIPE)) and new.get(key, value) != value
+        f"{key} is {kept.get(key, 'unset')} and not {new.get(key, 'unset')}"
+        for key in kept | new
+        if key.startswith((*FIXED, *RECIPE, *IMAGES))
+        and kept.get(key, "unset") != new.get(key, "unset")
     ]
+
+
+def absolute(root: object) -> str | None:
+    """`data.root` as a run saves it, so that a resume finds it from any working folder."""
+    return None if root is None else str(Path(str(root)).expanduser().resolve())
