@@ -1,10 +1,11 @@
-"""Ctrl-C and SIGTERM as a request to stop at the end of an iteration.
+"""Ctrl-C and SIGTERM as a request to stop in good order: for a run, after its iteration.
 
 This imports nothing slow, so that a worker can listen before it has loaded torch.
 """
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,3 +45,13 @@ def handlers_restored() -> Iterator[None]:
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """Being killed or hung up on runs `finally` blocks, which remove half-written files."""
+    with handlers_restored():
+        for number in signal.SIGTERM, signal.SIGHUP:
+            if signal.getsignal(number) == signal.SIG_DFL:  # and not ignored, as under nohup
+                signal.signal(number, lambda number, frame: sys.exit(128 + number))
+        yield

@@ -1,3 +1,4 @@
+import signal
 import sys
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import torch
 from PIL import Image, ImageSequence
 
 import wgan as package
-from tests.harness import write_images
+from tests.harness import wait_until, write_images
 
 CLASSES = ("cat", "dog", "émeu")
 
@@ -22,6 +23,21 @@ def conditional(train):
         "model.conditional=true",
         "model.generator.norm=batch",
     )
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_sample_leaves_the_earlier_file_and_no_other(train, start, number):
+    out = Path("out/a.npz")
+    out.parent.mkdir()
+    out.write_text("earlier")
+    command = (sys.executable, "-m", "wgan", "sample", train(), "--out", out, "--count", "1e7")
+    # The tests may run in the background or under nohup, where a signal is ignored.
+    process = start(*command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    wait_until(lambda: sum(path.stat().st_size for path in out.parent.iterdir()) > 1e5)
+    process.popen.send_signal(number)
+    result = process.result()
+    assert result.status == 128 + number and "Traceback" not in result.output, result.output
+    assert list(out.parent.iterdir()) == [out] and out.read_text() == "earlier"
 
 
 def test_every_output_holds_the_same_images(train, wgan):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from wgan import stop
 from wgan.commands import faults
 from wgan.terminal import guard_streams, lost_output
 
@@ -24,7 +25,9 @@ def main(arguments: list[str] | None = None) -> NoReturn:
             status = _command(arguments[0])(arguments[1:])
         else:
             options = vars(_parser().parse_args(arguments))
-            status = _command(options.pop("command"))(**options)
+            command = _command(options.pop("command"))
+            with stop.unwinding():
+                status = command(**options)
     except SystemExit as ended:
         if ended.code:
             raise

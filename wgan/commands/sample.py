@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from tqdm import tqdm
 
 from wgan.errors import UserError
 from wgan.files import replacing, writing
@@ -38,7 +39,7 @@ def main(
     labels = model.labels(count, label)
     if seed < 0:  # now, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
-    batches = model.stream(count, seed, labels)
+    batches = _with_progress(model.stream(count, seed, labels), count)
     if suffix == ".png":
         picture = to_image(grid(batches, count, rows))
         with replacing(out) as file:
@@ -60,6 +61,13 @@ def main(
     else:
         _write_folder(out, batches, count)
     print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
+
+
+def _with_progress(batches: Iterator[Tensor], count: int) -> Iterator[Tensor]:
+    with tqdm(desc="Sampling", total=count, unit="image", delay=0.5, disable=None) as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(batch))
 
 
 def _write_array(
