@@ -82,10 +82,10 @@ def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(grid, iterati
     ("line", "instead", "expected"),
     [
         ("  settle: 0.5\n", "", "train.settle is 0.5 and not 0"),
-        ("    modes: 32\n", "", "model.generator.modes is 32 and not unset"),
-        ("    modes: 32\n", "    modes: 32\n    depth: 3\n", "depth is unset and not 3"),
-        ("root: {images}", "root: null", "data.root is {images} and not None"),
-        ("skip_corrupt: false", "skip_corrupt: true", "data.skip_corrupt is False and not True"),
+        ("    modes: 32\n", "", "model.generator.modes is 32 and not (absent)"),
+        ("    modes: 32\n", "    modes: 32\n    depth: 3\n", "depth is (absent) and not 3"),
+        ("root: {images}", "root: null", "data.root is {images} and not null"),
+        ("skip_corrupt: false", "skip_corrupt: true", "data.skip_corrupt is false and not true"),
         ("root: {images}", "root: ./images/", None),
     ],
 )
@@ -97,6 +97,13 @@ def test_a_grid_warns_of_an_edited_config(grid, line, instead, expected):
     Path("config.yaml").write_text(saved.replace(line, instead))
     warnings = grid("--config-path", Path.cwd(), "seed=0")
     assert [expected.format(images=images) in w for w in warnings] == [True] * bool(expected)
+
+
+def test_a_grid_warns_if_a_finished_trial_had_other_images(grid):
+    first, second = write_images("first"), write_images("second", seed=1)
+    assert not grid("seed=0", "data=folder", "data.root=first")
+    (warning,) = grid("seed=0,1", "data=folder", "data.root=second")
+    assert "sweep/0 " in warning and f"data.root is {first} and not {second}" in warning
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])

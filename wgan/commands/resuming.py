@@ -127,10 +127,11 @@ def already_finished(
         untold = not (folder / "summary.json").exists() or saved["summary"]["status"] != "finished"
         if holds_run(folder) and untold:
             write_summary(folder, summary)
+        as_trained = replace(config, data=parse(saved["config"]).data)  # it loads no others now
         print(
             f"The run has already finished its {done} iterations. "
             "Raise train.iterations to extend it.",
-            *_grid_warnings(request, config),
+            *_grid_warnings(request, as_trained),
             sep="\n",
         )
     return summary

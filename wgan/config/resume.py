@@ -1,7 +1,9 @@
 """The config of a resumed run: the saved one, with what the user asks for now on top."""
 
 import copy
+import json
 from collections.abc import Mapping
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +25,7 @@ FIXED = (
 )
 # With another value of these, the run would go on, but learn something else.
 RECIPE = ("train.", "loss.", "precision")
-# These choose the images. A resume may change them, since it checks the images themselves.
+# These choose the images. A run that goes on may change them: it checks the images themselves.
 IMAGES = ("data.root", "data.skip_corrupt")
 
 
@@ -63,11 +65,16 @@ def kept_values(config: Config, asked: Mapping[str, Any]) -> list[str]:
     for values in kept, new:
         values["data.root"] = absolute(values.get("data.root"))
     return [
-        f"{key} is {kept.get(key, 'unset')} and not {new.get(key, 'unset')}"
+        f"{key} is {_as_typed(kept, key)} and not {_as_typed(new, key)}"
         for key in kept | new
         if key.startswith((*FIXED, *RECIPE, *IMAGES))
-        and kept.get(key, "unset") != new.get(key, "unset")
+        and kept.get(key, MISSING) != new.get(key, MISSING)
     ]
+
+
+def _as_typed(values: Mapping[str, Any], key: str) -> str:
+    value = values.get(key, "(absent)")
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def absolute(root: object) -> str | None:
