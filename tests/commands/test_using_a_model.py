@@ -1,3 +1,4 @@
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -38,6 +39,15 @@ def test_a_stopped_sample_leaves_the_earlier_file_and_no_other(train, start, num
     result = process.result()
     assert result.status == 128 + number and "Traceback" not in result.output, result.output
     assert list(out.parent.iterdir()) == [out] and out.read_text() == "earlier"
+
+
+def test_a_folder_that_cannot_be_finished_holds_no_half_image(train, start):
+    command = (sys.executable, "-m", "wgan", "sample", train(), "--out", "folder")
+    result = start(
+        *command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+    ).result()
+    assert result.status == 1 and "cannot write folder" in result.output, result.output
+    assert not list(Path("folder").iterdir())
 
 
 def test_every_output_holds_the_same_images(train, wgan):

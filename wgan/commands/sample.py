@@ -2,8 +2,9 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import torch
@@ -39,35 +40,43 @@ def main(
     labels = model.labels(count, label)
     if seed < 0:  # now, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
-    batches = _with_progress(model.stream(count, seed, labels), count)
-    if suffix == ".png":
-        picture = to_image(grid(batches, count, rows))
-        with replacing(out) as file:
-            picture.save(file, "PNG")
-    elif suffix == ".npz":
-        data = model.data
-        _write_array(out, batches, (count, data.size, data.size, data.channels), labels)
-    elif suffix == ".gif":
-        first, *others = _walk(model, count, seed, labels, rows)
-        with replacing(out) as file:
-            first.save(
-                file,
-                "GIF",
-                save_all=True,
-                append_images=others,
-                duration=FRAME_MILLISECONDS,
-                loop=0,
-            )
+    if suffix == ".gif":
+        _write_animation(out, _walk(model, count, seed, labels, rows))
     else:
-        _write_folder(out, batches, count)
+        with _progress_bar(count, "image") as bar:
+            batches = _counted(model.stream(count, seed, labels), bar.update)
+            if suffix == ".png":
+                picture = to_image(grid(batches, count, rows))
+                with replacing(out) as file:
+                    picture.save(file, "PNG")
+            elif suffix == ".npz":
+                data = model.data
+                _write_array(out, batches, (count, data.size, data.size, data.channels), labels)
+            else:
+                _write_folder(out, batches, count)
     print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
 
 
-def _with_progress(batches: Iterator[Tensor], count: int) -> Iterator[Tensor]:
-    with tqdm(desc="Sampling", total=count, unit="image", delay=0.5, disable=None) as bar:
-        for batch in batches:
-            yield batch
-            bar.update(len(batch))
+def _progress_bar(total: int, unit: str) -> "tqdm[NoReturn]":
+    return tqdm(desc="Sampling", total=total, unit=unit, delay=0.5, disable=None)
+
+
+def _counted(batches: Iterator[Tensor], advance: Callable[[int], object]) -> Iterator[Tensor]:
+    for batch in batches:
+        yield batch
+        advance(len(batch))
+
+
+def _write_animation(out: Path, frames: Iterator[Image.Image]) -> None:
+    drawn = []
+    with _progress_bar(WAYPOINTS * FRAMES_BETWEEN, "frame") as bar:
+        for frame in frames:
+            drawn.append(frame)
+            bar.update()
+    with replacing(out) as file:
+        drawn[0].save(
+            file, "GIF", save_all=True, append_images=drawn[1:], duration=FRAME_MILLISECONDS, loop=0
+        )
 
 
 def _write_array(
@@ -92,7 +101,12 @@ def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
         for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):
-            (out / f"{i:0{digits}d}.png").write_bytes(to_png(image))
+            path = out / f"{i:0{digits}d}.png"
+            try:  # not `replacing`, which would wait for the disk after each image
+                path.write_bytes(to_png(image))
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
 
 
 def _walk(
