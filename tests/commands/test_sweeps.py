@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from tests.harness import TRAIN, arguments, contents, gap, last, state, summary, write_images
+from wgan.commands.table import print_table
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -159,3 +160,16 @@ def test_rank_shows_a_difference_that_no_override_names(wgan):
     rows = [line.split() for line in wgan("rank", "sweep").output.splitlines()]
     assert rows[0] == ["run", "seed", "train.settle", "status"]
     assert [row[2] for row in rows[1:3]] == ["0", "0.5"]
+
+
+def test_rank_tells_close_values_apart_and_gives_them_as_typed(wgan):
+    values = ["0.99999", "0.999999"]
+    grid = arguments("-m", f"train.average={','.join(values)}", "hydra.sweep.dir=sweep")
+    assert wgan("train", *grid).status == 0
+    rows = [line.split() for line in wgan("rank", "sweep").output.splitlines()]
+    assert [row[1] for row in rows[:3]] == ["train.average", *values]
+
+
+def test_large_figures_have_no_exponent(capsys):
+    print_table([(0.09214, 4.2249, 7540.2, 9999.7, 10131.4)])
+    assert capsys.readouterr().out.split() == ["0.09214", "4.225", "7540", "10000", "10131"]

@@ -26,9 +26,9 @@ class Trial:
     summary: dict[str, Any]
 
     def value(self, key: str) -> str:
-        """From the config, or for a group such as `experiment` from the command line."""
+        """Unrounded, from the config. A group such as `experiment` is from the command line."""
         found = self.config.get(key, self.config.get(f"{key}.name", self.overrides.get(key, "-")))
-        return f"{found:.4g}" if isinstance(found, float) else str(found)
+        return str(found).removesuffix(".0") if isinstance(found, float) else str(found)
 
     @property
     def quality(self) -> dict[str, float]:
