@@ -7,6 +7,8 @@ import platform
 from contextlib import suppress
 from pathlib import Path
 
+CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
 
 def under_torchrun() -> bool:
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
@@ -22,9 +24,16 @@ def usable_cores() -> int:
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({Path(topology.format(cpu)).read_text() for cpu in cpus})
     with suppress(OSError, ValueError):  # "max" where there is no quota
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        quota, period = map(int, CPU_QUOTA.read_text().split())
         cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def fit_threads() -> None:
+    """Lower torch's own thread count to the usable cores: it knows nothing of a quota."""
+    import torch  # late, since the command line reads this module before it needs torch
+
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
 
 
 def keep_freed_memory() -> None:

@@ -10,11 +10,13 @@ import torch
 from wgan.commands.table import print_table
 from wgan.data import load_data
 from wgan.errors import UserError
+from wgan.machine import fit_threads
 from wgan.model import open_model
 from wgan.quality import Judge, Unavailable
 
 
 def main(run: Path, trust: bool, as_json: bool, data_root: str | None, count: int | None) -> None:
+    fit_threads()
     model = open_model(run, trust, "--trust")
     config = model.config
     if count is not None and count < 10:

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from wgan.errors import UserError
 from wgan.files import replacing, writing
+from wgan.machine import fit_threads
 from wgan.model import Model, open_model
 from wgan.pictures import grid, to_bytes, to_image, to_png
 
@@ -31,6 +32,7 @@ def main(
     suffix = out.suffix.lower()
     if suffix not in (".png", ".npz", ".gif", ""):
         raise UserError(f"--out must end in .png, .npz or .gif, or in nothing for a folder: {out}")
+    fit_threads()
     model = open_model(run, trust, "--trust")
     rows = len(model.classes) if model.classes and label is None else None
     count = 10 * (rows or 10) if count is None else count
