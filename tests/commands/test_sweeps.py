@@ -162,7 +162,7 @@ def test_rank_shows_a_difference_that_no_override_names(wgan):
     assert [row[2] for row in rows[1:3]] == ["0", "0.5"]
 
 
-def test_rank_tells_close_values_apart_and_gives_them_as_typed(wgan):
+def test_rank_tells_close_values_apart_and_gives_them_unrounded(wgan):
     values = ["0.99999", "0.999999"]
     grid = arguments("-m", f"train.average={','.join(values)}", "hydra.sweep.dir=sweep")
     assert wgan("train", *grid).status == 0

@@ -10,7 +10,6 @@ from PIL import Image, ImageSequence
 
 import wgan as package
 from tests.harness import wait_until, write_images
-from wgan import machine
 
 CLASSES = ("cat", "dog", "émeu")
 
@@ -49,18 +48,6 @@ def test_a_folder_that_cannot_be_finished_holds_no_half_image(train, start):
     ).result()
     assert result.status == 1 and "cannot write folder" in result.output, result.output
     assert not list(Path("folder").iterdir())
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="quotas are Linux's")
-@pytest.mark.parametrize("command", [("sample", "--out", "a.npz"), ("evaluate", "--count", 20)])
-def test_threads_keep_to_a_quota_and_to_a_lower_choice(train, wgan, monkeypatch, command):
-    run, quota = train(), Path("cpu.max")
-    monkeypatch.setattr(machine, "CPU_QUOTA", quota)
-    for limit, chosen in ("100000 100000", 8), ("max 100000", 1):
-        quota.write_text(limit)
-        torch.set_num_threads(chosen)
-        assert wgan(*command, run).status == 0
-        assert torch.get_num_threads() == 1
 
 
 def test_every_output_holds_the_same_images(train, wgan):

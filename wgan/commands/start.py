@@ -11,7 +11,7 @@ from wgan.commands.request import Request
 from wgan.config import Config, flatten, to_dict
 from wgan.data import DataInfo, Dataset, load_data
 from wgan.errors import UserError
-from wgan.machine import under_torchrun
+from wgan.machine import fit_threads, under_torchrun
 from wgan.networks.hazards import find_hazards
 from wgan.networks.prepare import has_own_network, prepare_networks
 from wgan.parallel.compiled import require_compiler
@@ -35,6 +35,7 @@ LOCAL_KEYS = (
 
 
 def start(request: Request) -> Summary:
+    fit_threads()  # for the checks: training sets its own count
     world = _world(request)
     folder, source = resuming.places(request)
     with claim(folder, request.folder_key) if world.rank == 0 else nullcontext():

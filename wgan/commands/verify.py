@@ -12,7 +12,7 @@ from wgan.config import Config, parse
 from wgan.config.schema import Cuda, Parallel
 from wgan.data import Dataset, load_data
 from wgan.errors import UserError
-from wgan.machine import under_torchrun
+from wgan.machine import fit_threads, under_torchrun
 from wgan.networks import Pair
 from wgan.networks.hazards import find_hazards
 from wgan.networks.prepare import batch_norms, prepare_networks
@@ -51,6 +51,7 @@ def main(arguments: list[str]) -> int:
     asked = parse(overrides.compose(arguments))
     if asked.resume or under_torchrun():
         raise UserError("verify starts its own workers from new weights: no resume, no torchrun.")
+    fit_threads()
     own_devices = node_devices(asked)
     if asked.compile:
         require_compiler(own_devices[0])
