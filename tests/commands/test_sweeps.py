@@ -170,6 +170,18 @@ def test_rank_tells_close_values_apart_and_gives_them_unrounded(wgan):
     assert [row[1] for row in rows[:3]] == ["train.average", *values]
 
 
+def test_rank_names_finished_runs_without_final_figures(wgan, train):
+    assert wgan("train", *arguments("-m", "seed=0,1", *SCORED)).status == 0
+    assert "wgan evaluate" not in wgan("rank", "sweep").output
+    train(folder="sweep/2")
+    assert wgan("train", "resume=sweep/1", "train.iterations=6", "log.evaluate_every=0").status == 0
+    lines = wgan("rank", "sweep").output.splitlines()
+    assert [line.partition(". ")[0] for line in lines if "wgan evaluate" in line] == [
+        "sweep/1 was last scored at iteration 4 of 6",
+        "sweep/2 has no figures",
+    ]
+
+
 def test_large_figures_have_no_exponent(capsys):
     print_table([(0.09214, 4.2249, 7540.2, 9999.7, 10131.4)])
     assert capsys.readouterr().out.split() == ["0.09214", "4.225", "7540", "10000", "10131"]

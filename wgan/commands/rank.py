@@ -35,6 +35,15 @@ class Trial:
         # A diverged run's last figures are those of a model that it no longer is.
         return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
 
+    def caveat(self) -> str | None:
+        """Why a finished run's place in the order is not that of its final weights."""
+        if self.summary["status"] != "finished":
+            return None
+        if not self.quality:
+            return "has no figures"
+        scored, done = self.summary.get("quality_iteration"), self.summary.get("iteration")
+        return None if scored == done else f"was last scored at iteration {scored} of {done}"
+
     def order(self) -> tuple[bool, float]:
         return self.summary["status"] != "finished", self.quality.get(FIGURES[0], math.inf)
 
@@ -55,6 +64,9 @@ def main(sweep: Path) -> None:
         for trial in sorted(trials, key=Trial.order)
     ]
     print_table([("run", *varied, *figures, "status"), *rows])
+    for trial in trials:
+        if figures and (caveat := trial.caveat()):
+            print(f"\n{trial.folder} {caveat}. `wgan evaluate` scores it as it is now.")
     if not figures:
         print("\nNo run has quality figures, so this order means nothing. See log.evaluate_every.")
     elif (
