@@ -15,6 +15,7 @@ from tests.harness import (
     alive,
     arguments,
     contents,
+    curve,
     gap,
     last,
     net,
@@ -130,6 +131,26 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
     assert re.search(r"cannot write .*last\.pt.*Free some space", result.output)
     assert before == contents(run / "checkpoints")
     assert summary(run)["status"] == "interrupted"
+
+
+@pytest.mark.parametrize("blocked", ["samples/0000008.png", "checkpoints/best.pt"])
+def test_a_resume_makes_up_a_failed_picture_or_evaluation(train, refused, wgan, blocked):
+    overrides = (
+        "train.iterations=8",
+        "checkpoint.every=4",
+        "log.evaluate_every=8",
+        "log.evaluate_samples=20",
+    )
+    command = arguments(*overrides, "resume=auto", "hydra.run.dir=run")
+    obstacle = Path("run", blocked)
+    obstacle.mkdir(parents=True)
+    refused(f"cannot write .*{blocked}", "train", *command)
+    obstacle.rmdir()
+    assert wgan("train", *command).status == 0
+
+    whole = train(*overrides, folder="whole")
+    assert obstacle.is_file() and summary("run")["quality"] == summary(whole)["quality"]
+    assert curve("run", "quality/frechet_distance") == curve(whole, "quality/frechet_distance")
 
 
 def test_a_read_only_folder(train, start):

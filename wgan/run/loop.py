@@ -93,7 +93,7 @@ def _iterate(job: Job, gan: Gan, recorder: Silent, summary: Summary) -> None:
             recorder.samples()
         if evaluates:
             recorder.evaluate(summary)
-        if saves or stopping:
+        if saves or stopping:  # only now, or a resume would skip whatever failed above
             recorder.save(summary)
         lap_start += time.perf_counter() - now  # the speed is that of the steps alone
 
