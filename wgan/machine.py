@@ -4,10 +4,11 @@ import ctypes
 import math
 import os
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def under_torchrun() -> bool:
@@ -15,7 +16,7 @@ def under_torchrun() -> bool:
 
 
 def usable_cores() -> int:
-    """The physical cores that the CPU affinity and a container's quota leave."""
+    """The physical cores that the CPU affinity and every CPU quota leave."""
     if not hasattr(os, "sched_getaffinity"):
         return os.cpu_count() or 1
     cpus = os.sched_getaffinity(0)
@@ -23,10 +24,31 @@ def usable_cores() -> int:
     with suppress(OSError):
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({Path(topology.format(cpu)).read_text() for cpu in cpus})
-    with suppress(OSError, ValueError):  # "max" where there is no quota
-        quota, period = map(int, CPU_QUOTA.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
+    return min([cores, *_quotas()])
+
+
+def _quotas() -> Iterator[int]:
+    """In cores, for cgroup v2 and v1."""
+    for group in _own_groups():
+        for names in ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            with suppress(OSError, ValueError):  # without a quota, v2 has "max" and v1 has -1
+                words = [word for name in names for word in (group / name).read_text().split()]
+                quota, period = map(int, words)
+                if quota > 0:
+                    yield math.ceil(quota / period)
+
+
+def _own_groups() -> Iterator[Path]:
+    """This process's control group and those above it, since the quota of each holds.
+
+    A container may be told its path on the host and yet have its own group at the top.
+    """
+    with suppress(OSError):
+        for line in MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                top, own = CGROUPS / "cpu" if controllers else CGROUPS, Path(path.lstrip("/"))
+                yield from (top / group for group in (own, *own.parents))
 
 
 def fit_threads() -> None:

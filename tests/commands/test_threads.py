@@ -13,12 +13,49 @@ ONE_CORE, NO_QUOTA = "100000 100000", "max 100000"
 
 
 @pytest.fixture
-def thread_counts(wgan, monkeypatch):
+def cgroups(monkeypatch):
+    """Files as the kernel shows them: the process's groups, and what is in their folders."""
+
+    def call(membership, files):
+        monkeypatch.setattr(machine, "MEMBERSHIP", Path("cgroup"))
+        monkeypatch.setattr(machine, "CGROUPS", Path("groups"))
+        machine.MEMBERSHIP.write_text(membership + "\n")
+        for name, content in files.items():
+            (machine.CGROUPS / name).parent.mkdir(parents=True, exist_ok=True)
+            (machine.CGROUPS / name).write_text(content + "\n")
+
+    return call
+
+
+def v1(group, quota):
+    return {f"{group}/cpu.cfs_quota_us": str(quota), f"{group}/cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": NO_QUOTA}, 2),
+        ("0::/a/b:c", {"a/cpu.max": "400000 100000", "a/b:c/cpu.max": "1000 100000"}, 1),
+        ("0::/a", {"a/cpu.max": NO_QUOTA, "b/cpu.max": ONE_CORE}, 16),
+        ("0::/", {"cpu.max": "6400000 100000"}, 16),
+        ("3:cpu,cpuacct:/docker/id\n0::/", v1("cpu", 200000), 2),
+        ("1:cpu:/a/b", v1("cpu", -1) | v1("cpu/a", 300000) | v1("cpu/a/b", -1), 3),
+        ("3:cpuset:/a\n1:cpu:/", v1("cpu", -1) | v1("cpu/a", 100000), 16),
+    ],
+)
+def test_the_lowest_quota_over_the_process_counts(cgroups, monkeypatch, membership, files, cores):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(10**6, 10**6 + 16)))
+    cgroups(membership, files)
+    assert machine.usable_cores() == cores
+
+
+@pytest.fixture
+def thread_counts(wgan, cgroups):
     """Those that any layer ran with, in a command that starts with `chosen` threads."""
 
     def call(quota, chosen, *words):
-        monkeypatch.setattr(machine, "CPU_QUOTA", Path("cpu.max"))
-        machine.CPU_QUOTA.write_text(quota)
+        cgroups("0::/", {"cpu.max": quota})
         torch.set_num_threads(chosen)
         seen = set()
         with register_module_forward_pre_hook(lambda *_: seen.add(torch.get_num_threads())):
