@@ -104,11 +104,15 @@ def _whole(name: str, value: SupportsIndex, least: int) -> int:
 def open_model(run: str | PathLike[str], trust: bool, consent: str = "trust=True") -> Model:
     path = checkpoint.locate(Path(run))
     saved = checkpoint.read(path)
-    config, data = parse(saved["config"]), checkpoint.data_info(saved)
     if not trust:
-        require_trust(
-            {"model.generator._target_": config.model.generator["_target_"]}, path, consent
-        )
+        target = saved["config"]["model"]["generator"]["_target_"]
+        require_trust({"model.generator._target_": target}, path, consent)
+    return model_of(saved, path)
+
+
+def model_of(saved: checkpoint.Checkpoint, path: Path) -> Model:
+    """This imports the generator's class, so the caller needs the user's consent to it."""
+    config, data = parse(saved["config"]), checkpoint.data_info(saved)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to use up
         generator = build_network("generator", config.model, data)
     try:

@@ -14,7 +14,6 @@ from wgan.networks.build import require_trust
 from wgan.networks.prepare import ROLES
 from wgan.parallel.world import World
 from wgan.run.folder import holds_run
-from wgan.run.recorder import Summary, write_summary
 
 
 def places(request: Request) -> tuple[Path, Path | None]:
@@ -73,7 +72,7 @@ def config_for(
     else:
         config, changes = _resumed(request, saved)
         notes = [f"Resuming at iteration {saved['iteration']}", *changes.values()]
-        notes += _grid_warnings(request, config)
+        notes += grid_warnings(request, config)
         targets = {f"model.{r}._target_": getattr(config.model, r)["_target_"] for r in ROLES}
         if not config.trust:  # naming a class on the command line is consent too
             unnamed = {key: target for key, target in targets.items() if key not in request.chosen}
@@ -100,7 +99,7 @@ def _resumed(request: Request, saved: Checkpoint) -> tuple[Config, dict[str, str
     return config, changes
 
 
-def _grid_warnings(request: Request, config: Config) -> list[str]:
+def grid_warnings(request: Request, config: Config) -> list[str]:
     """An override that is left out, or a default that has changed, reaches only the new trials."""
     kept = kept_values(config, request.values) if request.continues_grid else []
     if not kept:
@@ -110,28 +109,3 @@ def _grid_warnings(request: Request, config: Config) -> list[str]:
         f"starts anew: {'; '.join(kept)}. For a grid of like trials, add the overrides that give "
         "the saved values, and remove the folders of trials that began without them."
     ]
-
-
-def already_finished(
-    request: Request, config: Config, saved: Checkpoint, folder: Path, world: World
-) -> Summary:
-    done = saved["iteration"]
-    if done > config.train.iterations:
-        raise UserError(
-            f"train.iterations is {config.train.iterations}, but the run has done {done} already. "
-            "Give a larger number to extend it."
-        )
-    summary = saved["summary"] | {"status": "finished"}
-    if world.rank == 0:
-        # It was killed at the very end, or has been cut to the length that it has.
-        untold = not (folder / "summary.json").exists() or saved["summary"]["status"] != "finished"
-        if holds_run(folder) and untold:
-            write_summary(folder, summary)
-        as_trained = replace(config, data=parse(saved["config"]).data)  # it loads no others now
-        print(
-            f"The run has already finished its {done} iterations. "
-            "Raise train.iterations to extend it.",
-            *_grid_warnings(request, as_trained),
-            sep="\n",
-        )
-    return summary

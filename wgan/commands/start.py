@@ -6,6 +6,7 @@ from typing import Any
 from wgan import checkpoint
 from wgan.checkpoint import Checkpoint
 from wgan.commands import resuming
+from wgan.commands.finished import already_finished
 from wgan.commands.launch import launch
 from wgan.commands.request import Request
 from wgan.config import Config, flatten, to_dict
@@ -43,7 +44,7 @@ def start(request: Request) -> Summary:
         config, notes = resuming.config_for(request, saved, source)
         _require_same(world, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
-            return resuming.already_finished(request, config, saved, folder, world)
+            return already_finished(request, config, saved, folder, world)
 
         devices = node_devices(config, world.local_size if under_torchrun() else None)
         _require_same(world, "devices", {"device": devices[0].type})

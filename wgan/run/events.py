@@ -21,14 +21,15 @@ from wgan.files import writing
 
 
 class Events:
-    def __init__(self, folder: Path, iteration: int) -> None:
-        """Start a file that goes on from `iteration`, and cut what earlier files hold past it."""
-        name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
-        self.path = folder / name
-        with writing(folder):
-            for earlier in folder.glob("events.out.tfevents.*"):
-                os.truncate(earlier, _length_up_to(earlier, iteration))
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
         self._write(file_version="brain.Event:2")
+
+    def go_on_from(self, iteration: int) -> None:
+        """Cut what earlier files hold past `iteration`."""
+        with writing(self.path.parent):
+            for earlier in self.path.parent.glob("events.out.tfevents.*"):
+                os.truncate(earlier, _length_up_to(earlier, iteration))
         # For a server that is running, and has read the steps that were just cut.
         self._write(
             step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START)

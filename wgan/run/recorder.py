@@ -50,7 +50,8 @@ class Recorder(Silent):
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
             (job.folder / "summary.json").unlink(missing_ok=True)
-        self.events = Events(job.folder, gan.iteration)
+        self.events = Events(job.folder)
+        self.events.go_on_from(gan.iteration)
         self.console = Console(job.folder / "train.log", gan.iteration, config.train.iterations)
         header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
         for line in (*header, f"Data: {data.info.description}", *job.notes):
@@ -93,14 +94,9 @@ class Recorder(Silent):
             self.console.say(f"Quality is not measured: {cause}.")
             return
         quality = self.judge.score(self.model)
-        summary.update(quality=quality, quality_iteration=self.gan.iteration)
-        self.events.scalars(self.gan.iteration, {f"quality/{k}": v for k, v in quality.items()})
-        distance = quality["frechet_distance"]
-        self.console.say(
-            f"QUALITY {self.gan.iteration}: Fréchet distance {distance:.2f} "
-            f"(real images: {quality['frechet_distance_real']:.2f})"
-        )
+        record_quality(quality, summary, self.events, self.console)
         if scored_during_training(self.data.info):
+            distance = quality["frechet_distance"]
             path = self.job.folder / "checkpoints" / "best.pt"
             if self.best is None:
                 self.best = self._distance_of(path, self.judge)
@@ -137,6 +133,19 @@ class Recorder(Silent):
             self.console.say(f"WARNING: {path} cannot be read; this evaluation replaces it.")
             return math.inf
         return judge.score(Model(generator, self.job.config, self.data.info))["frechet_distance"]
+
+
+def record_quality(
+    quality: dict[str, float], summary: Summary, events: Events, console: Console
+) -> None:
+    """The figures are those of the summary's iteration, and go into it."""
+    step = summary["iteration"]
+    summary.update(quality=quality, quality_iteration=step)
+    events.scalars(step, {f"quality/{name}": value for name, value in quality.items()})
+    console.say(
+        f"QUALITY {step}: Fréchet distance {quality['frechet_distance']:.2f} "
+        f"(real images: {quality['frechet_distance_real']:.2f})"
+    )
 
 
 def write_summary(folder: Path, summary: Summary) -> None:

@@ -1,0 +1,133 @@
+"""Resuming a run that has no iterations left."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.harness import (
+    TORCHRUN,
+    TRAIN,
+    arguments,
+    contents,
+    curve,
+    free_port,
+    summary,
+    write_images,
+)
+from wgan.quality import Judge
+
+SCORED = ("data=folder", "data.root=images", "log.evaluate_every=1", "log.feature_model=features")
+DISTANCE = "quality/frechet_distance"
+
+
+@pytest.fixture
+def features():
+    """Images, and a tiny feature model in the folder that this returns."""
+    transformers = pytest.importorskip("transformers")
+    tiny = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    transformers.Dinov2Model(tiny).save_pretrained("features")
+    write_images("images")
+    return Path("features")
+
+
+@pytest.fixture
+def unscored(train, features):
+    """A finished run that found no feature model."""
+    Path("empty").mkdir()
+    run = train(*SCORED[:-1], "log.feature_model=empty")
+    assert summary(run)["quality"] == {}
+    return run
+
+
+@pytest.mark.parametrize("end", ["error", "kill"])
+def test_a_scoring_that_was_cut_off_is_made_up_once(wgan, train, features, monkeypatch, end):
+    expected, run = summary(train(*SCORED, folder="whole"))["quality"], Path("run")
+    with monkeypatch.context() as patch:
+        patch.setattr(Judge, "score", lambda *_: bytearray(2**60))
+        assert wgan("train", *arguments(*SCORED, "hydra.run.dir=run")).status == 1
+    assert summary(run)["status"] == "interrupted"
+    if end == "kill":
+        (run / "summary.json").unlink()
+    checkpoints = contents(run / "checkpoints")
+
+    assert wgan("train", "resume=run", "threads=1", "device=cpu").status == 0
+    told = summary(run)
+    assert (told["status"], told["quality_iteration"]) == ("finished", 4) and "error" not in told
+    assert told["quality"] == pytest.approx(expected, rel=1e-4)
+    assert "QUALITY 4" in (run / "train.log").read_text()
+    assert contents(run / "checkpoints") == checkpoints
+
+    before = contents(run)
+    assert wgan("train", "resume=run").status == 0 and contents(run) == before
+    assert wgan("train", "resume=run", "train.iterations=5").status == 0
+    assert [step for step, _ in curve(run, DISTANCE)] == [4, 5]
+
+
+def test_late_figures_are_kept_with_the_settings_that_made_them(wgan, unscored):
+    assert wgan("train", "resume=run", "log.feature_model=features", "train.lr=1").status == 0
+    config = yaml.safe_load((unscored / ".hydra/config.yaml").read_text())
+    assert config["log"]["feature_model"] == "features" and config["train"]["lr"] != 1
+    overrides = (unscored / ".hydra/overrides.yaml").read_text()
+    assert "log.feature_model=features" in overrides and "train.lr" not in overrides
+    assert "frechet_distance" in wgan("rank", "run").output
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("", "log.feature_model=empty cannot be loaded"),
+        ("log.feature_model=features data.root=gone", "gone"),
+        ("log.feature_model=features data.root=others", "trained on other images"),
+        ("log.feature_model=features log.evaluate_every=0", None),
+    ],
+)
+def test_a_finished_run_that_cannot_be_scored_stays_as_it_is(wgan, unscored, overrides, cause):
+    write_images("others", seed=1)
+    before = contents(unscored)
+    result = wgan("train", "resume=run", *overrides.split())
+    assert result.status == 0 and contents(unscored) == before, result.output
+    reason = result.output.partition("Quality is not measured")[2]
+    assert cause in reason if cause else not reason
+
+
+def test_a_search_that_is_run_again_finds_its_trials_figures(start, features):
+    search = ("sweep=optuna", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep", "resume=auto")
+    results, found = Path("sweep/optimization_results.yaml"), []
+    for _ in range(2):
+        start(*TRAIN, *arguments(*search, *SCORED)).succeed()
+        found.append(results.read_text())
+        results.unlink()
+    assert found[0] == found[1]
+
+
+def test_one_torchrun_worker_scores(start, unscored, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    workers = ("--master-addr", "127.0.0.1", "--master-port", free_port(), "--nproc-per-node", 2)
+    again = ("parallel=ddp", "device=cpu", "resume=run", "log.feature_model=features")
+    start(*TORCHRUN, *workers, TRAIN[1], *again).succeed()
+    assert [step for step, _ in curve(unscored, DISTANCE)] == [4]
+
+
+def test_an_earlier_checkpoint_leaves_a_finished_runs_summary(wgan, train):
+    run = train("checkpoint.every=2")
+    before = contents(run)
+    earlier = f"resume={run}/checkpoints/0000002.pt"
+    assert wgan("train", earlier, "train.iterations=2").status == 0 and contents(run) == before
+
+
+def test_a_run_may_be_cut_to_its_checkpoint(wgan, train):
+    run = train("checkpoint.every=2")
+    shutil.copy(run / "checkpoints/0000002.pt", run / "checkpoints/last.pt")
+    (run / "summary.json").write_text('{"status": "diverged", "iteration": 3}')
+    assert wgan("train", "resume=run", "train.iterations=2").status == 0
+    assert (summary(run)["status"], summary(run)["iteration"]) == ("finished", 2)
+
+
+def test_a_damaged_summary_is_replaced_with_a_warning(wgan, train):
+    run = train()
+    expected = summary(run)
+    (run / "summary.json").write_text("{")
+    assert "summary.json is damaged" in wgan("train", "resume=run").output
+    assert summary(run) == expected
