@@ -43,12 +43,14 @@ def _own_groups() -> Iterator[Path]:
 
     A container may be told its path on the host and yet have its own group at the top.
     """
-    with suppress(OSError):
+    yield CGROUPS
+    with suppress(OSError, ValueError):
         for line in MEMBERSHIP.read_text(errors="surrogateescape").splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
-                top, own = CGROUPS / "cpu" if controllers else CGROUPS, Path(path.lstrip("/"))
-                yield from (top / group for group in (own, *own.parents))
+                own = Path(path.lstrip("/"))
+                for top in {controllers, "cpu"} if controllers else {""}:  # v1 has either name
+                    yield from (CGROUPS / top / group for group in (own, *own.parents))
 
 
 def fit_threads() -> None:

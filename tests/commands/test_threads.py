@@ -40,6 +40,8 @@ def v1(group, quota):
         ("0::/a", {"a/cpu.max": NO_QUOTA, "b/cpu.max": ONE_CORE}, 16),
         ("0::/", {"cpu.max": "6400000 100000"}, 16),
         ("3:cpu,cpuacct:/docker/id\n0::/", v1("cpu", 200000), 2),
+        ("3:cpu,cpuacct:/", v1("cpu,cpuacct", 200000), 2),
+        ("", {"cpu.max": ONE_CORE}, 1),
         ("1:cpu:/a/b", v1("cpu", -1) | v1("cpu/a", 300000) | v1("cpu/a/b", -1), 3),
         ("3:cpuset:/a\n1:cpu:/", v1("cpu", -1) | v1("cpu/a", 100000), 16),
     ],
