@@ -1,5 +1,7 @@
 """Resuming a run that has no iterations left."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
@@ -13,9 +15,12 @@ from tests.harness import (
     contents,
     curve,
     free_port,
+    gap,
+    state,
     summary,
     write_images,
 )
+from wgan import checkpoint
 from wgan.quality import Judge
 
 SCORED = ("data=folder", "data.root=images", "log.evaluate_every=1", "log.feature_model=features")
@@ -50,14 +55,14 @@ def test_a_scoring_that_was_cut_off_is_made_up_once(wgan, train, features, monke
     assert summary(run)["status"] == "interrupted"
     if end == "kill":
         (run / "summary.json").unlink()
-    checkpoints = contents(run / "checkpoints")
+    weights = state(run)
 
     assert wgan("train", "resume=run", "threads=1", "device=cpu").status == 0
     told = summary(run)
     assert (told["status"], told["quality_iteration"]) == ("finished", 4) and "error" not in told
     assert told["quality"] == pytest.approx(expected, rel=1e-4)
     assert "QUALITY 4" in (run / "train.log").read_text()
-    assert contents(run / "checkpoints") == checkpoints
+    assert gap(weights, state(run)) == 0
 
     before = contents(run)
     assert wgan("train", "resume=run").status == 0 and contents(run) == before
@@ -72,12 +77,46 @@ def test_late_figures_are_kept_with_the_settings_that_made_them(wgan, unscored):
     overrides = (unscored / ".hydra/overrides.yaml").read_text()
     assert "log.feature_model=features" in overrides and "train.lr" not in overrides
     assert "frechet_distance" in wgan("rank", "run").output
+    assert wgan("evaluate", "run").status == 0
+    assert wgan("train", "resume=run", "train.iterations=5").status == 0
+    assert summary(unscored)["quality_iteration"] == 5
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_lost_summary_gets_its_figures_back_without_a_second_scoring(wgan, train, features, late):
+    run = train(*SCORED, f"log.evaluate_every={int(not late)}")
+    assert wgan("train", "resume=run", "log.evaluate_every=1").status == 0
+    expected = summary(run)
+    (run / "summary.json").unlink()
+    assert wgan("train", "resume=run").status == 0
+    assert summary(run) == expected and [step for step, _ in curve(run, DISTANCE)] == [4]
+
+
+def test_figures_that_only_the_summary_has_are_kept(wgan, train, features):
+    run = train(*SCORED)
+    older = checkpoint.read(checkpoint.locate(run))
+    del older["summary"]["quality_iteration"]
+    older["summary"]["quality"] = {}
+    checkpoint.locate(run).write_bytes(checkpoint.encode(older))
+    (run / "summary.json").write_text(json.dumps(summary(run) | {"remark": "the user's"}))
+    before = contents(run)
+    assert wgan("train", "resume=run").status == 0 and contents(run) == before
+
+
+def test_rank_advises_a_resume_and_knows_feature_models_apart(wgan, train, unscored, features):
+    assert "A resume scores" in wgan("rank", ".").output
+    train(*SCORED, folder="scored")
+    assert "run has no figures. A resume scores" in wgan("rank", ".").output
+    shutil.copytree(features, "another")
+    assert wgan("train", "resume=run", "log.feature_model=another").status == 0
+    assert "do not compare" in wgan("rank", ".").output
 
 
 @pytest.mark.parametrize(
     ("overrides", "cause"),
     [
         ("", "log.feature_model=empty cannot be loaded"),
+        ("log.feature_model=broken", "log.feature_model=broken cannot be loaded"),
         ("log.feature_model=features data.root=gone", "gone"),
         ("log.feature_model=features data.root=others", "trained on other images"),
         ("log.feature_model=features log.evaluate_every=0", None),
@@ -85,6 +124,7 @@ def test_late_figures_are_kept_with_the_settings_that_made_them(wgan, unscored):
 )
 def test_a_finished_run_that_cannot_be_scored_stays_as_it_is(wgan, unscored, overrides, cause):
     write_images("others", seed=1)
+    os.truncate(shutil.copytree("features", Path("broken")) / "model.safetensors", 2000)
     before = contents(unscored)
     result = wgan("train", "resume=run", *overrides.split())
     assert result.status == 0 and contents(unscored) == before, result.output
@@ -125,9 +165,20 @@ def test_a_run_may_be_cut_to_its_checkpoint(wgan, train):
     assert (summary(run)["status"], summary(run)["iteration"]) == ("finished", 2)
 
 
-def test_a_damaged_summary_is_replaced_with_a_warning(wgan, train):
+@pytest.mark.parametrize("content", ["{", "[]", '{"iteration": null}'])
+def test_a_damaged_summary_is_replaced_with_a_warning(wgan, train, content):
     run = train()
     expected = summary(run)
-    (run / "summary.json").write_text("{")
+    (run / "summary.json").write_text(content)
     assert "summary.json is damaged" in wgan("train", "resume=run").output
     assert summary(run) == expected
+
+
+@pytest.mark.parametrize("content", ["[", "7", "[7]"])
+def test_damaged_overrides_are_a_short_error(wgan, train, refused, content):
+    overrides = train() / ".hydra/overrides.yaml"
+    overrides.write_text(content)
+    for command in ("train", "resume=run", "train.iterations=5"), ("rank", "run"):
+        refused("overrides.yaml is damaged", *command)
+    overrides.unlink()
+    assert wgan("train", "resume=run", "train.iterations=5").status == 0

@@ -1,18 +1,18 @@
-"""A resume with no iterations left. It makes up what follows the last checkpoint, if need be."""
+"""A resume with no iterations left. What follows the last checkpoint may still be to do."""
 
 import json
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from wgan import checkpoint
+from wgan import checkpoint, files
 from wgan.checkpoint import Checkpoint
 from wgan.commands.overrides import key_of
 from wgan.commands.request import Request
 from wgan.commands.resuming import grid_warnings
-from wgan.config import Config, parse
+from wgan.config import Config, parse, to_dict
 from wgan.data import load_data
 from wgan.errors import UserError
 from wgan.machine import under_torchrun
@@ -27,7 +27,7 @@ from wgan.run.recorder import Summary, record_quality, write_summary
 
 
 def already_finished(
-    request: Request, config: Config, saved: Checkpoint, folder: Path, world: World
+    request: Request, config: Config, saved: Checkpoint, source: Path, folder: Path, world: World
 ) -> Summary:
     """Every rank returns rank 0's summary."""
     done = saved["iteration"]
@@ -46,47 +46,58 @@ def already_finished(
             sep="\n",
             flush=True,
         )
-        told = _read_summary(folder)
-        if holds_run(folder) and not _went_further(told, saved["summary"]):
-            if told.get("quality_iteration") == done:
-                summary.update(quality=told["quality"], quality_iteration=done)
-            elif config.log.evaluate_every and not scored_during_training(
-                checkpoint.data_info(saved)
-            ):
-                _score(request, config, saved, folder, world, summary)
-            if summary != told:
-                write_summary(folder, summary)
+        if holds_run(folder):
+            _complete(summary, request, config, saved, source, folder, world)
     return world.broadcast(summary, 0)
+
+
+def _complete(
+    summary: Summary,
+    request: Request,
+    config: Config,
+    saved: Checkpoint,
+    source: Path,
+    folder: Path,
+    world: World,
+) -> None:
+    """Give the summary its final figures, and the run's folder that summary."""
+    told, done = _read_summary(folder), saved["iteration"]
+    # An unfinished run may be cut to its checkpoint. One that has finished keeps its later end.
+    if told["iteration"] > done and "finished" in (told.get("status"), saved["summary"]["status"]):
+        print(f"summary.json stays as it is: {told.get('status')} at {told['iteration']}.")
+        return
+    if told.get("quality_iteration") == done:  # older checkpoints lack the figures of other data
+        summary.update(quality=told.get("quality", {}), quality_iteration=done)
+    scored_last = not scored_during_training(checkpoint.data_info(saved))
+    due = scored_last and config.log.evaluate_every and summary.get("quality_iteration") != done
+    if due and (quality := _score(config, saved, source, world)):
+        # How the figures were made is kept with them. No other override has had an effect.
+        used = replace(parse(saved["config"]), log=config.log)
+        overrides = tuple(o for o in request.overrides if key_of(o).startswith("log."))
+        write_config(folder, used, overrides)
+        with closing(Console(folder / "train.log", done, done)) as console:
+            record_quality(quality, summary, Events(folder), console)
+        scored = {"config": to_dict(used), "summary": summary}
+        files.replace(source, checkpoint.encode(saved | scored))
+    if any(told.get(k) != summary.get(k) for k in ("status", "iteration", "quality_iteration")):
+        write_summary(folder, summary)
 
 
 def _read_summary(folder: Path) -> Summary:
     path = folder / "summary.json"
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:  # the run was killed
-        return {}
-    except (ValueError, TypeError):
+    if path.exists():  # or the run was killed
+        with suppress(ValueError):
+            told = json.loads(path.read_bytes())
+            if isinstance(told, dict) and isinstance(told.get("iteration"), int):
+                return told
         print(f"WARNING: {path} is damaged; the checkpoint's summary replaces it.")
-        return {}
+    return {"iteration": 0}
 
 
-def _went_further(told: Summary, saved: Summary) -> bool:
-    """Whether summary.json is of a later end. An unfinished run may be cut to its checkpoint."""
-    later = told.get("iteration", 0) > saved["iteration"]
-    return bool(later and "finished" in (told.get("status"), saved["status"]))
-
-
-def _score(
-    request: Request,
-    config: Config,
-    saved: Checkpoint,
-    folder: Path,
-    world: World,
-    summary: Summary,
-) -> None:
+def _score(config: Config, saved: Checkpoint, source: Path, world: World) -> dict[str, float]:
     """The run is whole without its figures, so whatever is missing for them is no error."""
     try:
-        model = model_of(saved, folder)
+        model = model_of(saved, source)
         data = load_data(config.data, model.data)
         if data.info.fingerprint != model.data.fingerprint:
             raise Unavailable(
@@ -97,12 +108,7 @@ def _score(
         judge = Judge(data, config.log, config.model.conditional, device)
     except (Unavailable, UserError) as cause:
         print(f"Quality is not measured: {str(cause).rstrip('.')}.")
-        return
+        return {}
     torch.set_num_threads(config.threads or torch.get_num_threads())
     model.network.to(device)
-    quality = judge.score(model)
-    # `wgan rank` reads there how the figures were made. No other override has had an effect.
-    used = tuple(o for o in request.overrides if key_of(o).startswith("log."))
-    write_config(folder, replace(model.config, log=config.log), used)
-    with closing(Console(folder / "train.log", saved["iteration"], saved["iteration"])) as console:
-        record_quality(quality, summary, Events(folder), console)
+    return judge.score(model)

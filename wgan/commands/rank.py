@@ -16,6 +16,7 @@ from wgan.errors import UserError
 from wgan.run.folder import read_overrides
 
 FIGURES = ("frechet_distance", "precision", "recall", "confident_share", "rarest_share")
+RESUME = "A resume scores a finished run, if log.evaluate_every is above 0."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,16 @@ class Trial:
     def quality(self) -> dict[str, float]:
         # A diverged run's last figures are those of a model that it no longer is.
         return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
+
+    @property
+    def scored_last(self) -> bool:
+        """Data other than MNIST is scored at the end, or by a resume, with a feature model."""
+        return self.config.get("data.name") != "mnist"
+
+    def yardstick(self) -> tuple[str, ...]:
+        """Figures compare only where this is equal."""
+        model = self.value("log.feature_model") if self.scored_last else ""
+        return self.summary["data"], self.value("log.evaluate_samples"), model
 
     def caveat(self) -> str | None:
         """Why a finished run's place in the order is not that of its final weights."""
@@ -66,14 +77,15 @@ def main(sweep: Path) -> None:
     print_table([("run", *varied, *figures, "status"), *rows])
     for trial in trials:
         if figures and (caveat := trial.caveat()):
-            print(f"\n{trial.folder} {caveat}. `wgan evaluate` scores it as it is now.")
+            way_out = RESUME if trial.scored_last else "`wgan evaluate` scores it as it is now."
+            print(f"\n{trial.folder} {caveat}. {way_out}")
     if not figures:
-        print("\nNo run has quality figures, so this order means nothing. See log.evaluate_every.")
-    elif (
-        len({(t.summary["data"], t.value("log.evaluate_samples")) for t in trials if t.quality}) > 1
-    ):
+        way_out = RESUME if all(t.scored_last for t in trials) else "See log.evaluate_every."
+        print(f"\nNo run has quality figures, so this order means nothing. {way_out}")
+    elif len({trial.yardstick() for trial in trials if trial.quality}) > 1:
         print(
-            "\nThese runs differ in data or log.evaluate_samples, so their figures do not compare."
+            "\nThese runs differ in data, log.evaluate_samples or log.feature_model, "
+            "so their figures do not compare."
         )
 
 

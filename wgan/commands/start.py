@@ -43,8 +43,8 @@ def start(request: Request) -> Summary:
         saved = resuming.saved_state(request, folder, source, world)
         config, notes = resuming.config_for(request, saved, source)
         _require_same(world, "configs", flatten(to_dict(config)))
-        if saved and saved["iteration"] >= config.train.iterations:
-            return already_finished(request, config, saved, folder, world)
+        if saved and source and saved["iteration"] >= config.train.iterations:
+            return already_finished(request, config, saved, source, folder, world)
 
         devices = node_devices(config, world.local_size if under_torchrun() else None)
         _require_same(world, "devices", {"device": devices[0].type})

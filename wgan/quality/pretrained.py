@@ -18,6 +18,7 @@ class PretrainedFeatures(nn.Module):
         super().__init__()
         try:
             import transformers
+            from safetensors import SafetensorError  # which transformers depends on
         except ImportError:
             raise Unavailable(
                 'images other than MNIST need the extra: pip install ".[pretrained]" in the clone'
@@ -30,7 +31,7 @@ class PretrainedFeatures(nn.Module):
             model, found = transformers.Dinov2Model.from_pretrained(
                 name, use_safetensors=True, output_loading_info=True
             )
-        except (OSError, ValueError, RuntimeError) as error:
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
                 f"log.feature_model={name} cannot be loaded ({cause}). {way_out}"

@@ -1,7 +1,7 @@
 """The run folder: who may write to it, and the config that it keeps."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import yaml
@@ -46,7 +46,11 @@ def write_config(folder: Path, config: Config, overrides: tuple[str, ...]) -> No
 def read_overrides(folder: Path) -> list[str]:
     """Those of every start of the run, oldest first."""
     path = folder / ".hydra" / "overrides.yaml"
-    return yaml.safe_load(path.read_bytes()) or [] if path.exists() else []
+    with suppress(yaml.YAMLError):
+        found = yaml.safe_load(path.read_bytes()) or [] if path.exists() else []
+        if isinstance(found, list) and all(isinstance(override, str) for override in found):
+            return found
+    raise UserError(f"{path} is damaged. Mend it, or remove it: the run opens without it.")
 
 
 def as_yaml(config: Config) -> str:

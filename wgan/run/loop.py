@@ -99,6 +99,8 @@ def _iterate(job: Job, gan: Gan, recorder: Silent, summary: Summary) -> None:
 
     if last and log.evaluate_every and not evaluate_every and not stopping:
         recorder.evaluate(summary)  # slow, and may download, so it comes after the checkpoint
+        if summary.get("quality_iteration") == gan.iteration:
+            recorder.save(summary)  # again, now with the figures
 
 
 def _restore(gan: Gan, content: bytes) -> Summary:
