@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
@@ -109,9 +110,21 @@ def write_images(folder, count=12, classes=(), size=(20, 24), seed=0):
     return Path(folder).resolve()
 
 
+def write_feature_model(folder):
+    """A tiny DINOv2. Skips the test without the extra."""
+    transformers = pytest.importorskip("transformers")
+    tiny = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
+    transformers.Dinov2Model(tiny).save_pretrained(folder)
+    return Path(folder)
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def meeting():
+    return "--master-addr", "127.0.0.1", "--master-port", free_port()
 
 
 def wait_until(condition):

@@ -14,10 +14,11 @@ from tests.harness import (
     arguments,
     contents,
     curve,
-    free_port,
     gap,
+    meeting,
     state,
     summary,
+    write_feature_model,
     write_images,
 )
 from wgan import checkpoint
@@ -30,11 +31,8 @@ DISTANCE = "quality/frechet_distance"
 @pytest.fixture
 def features():
     """Images, and a tiny feature model in the folder that this returns."""
-    transformers = pytest.importorskip("transformers")
-    tiny = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
-    transformers.Dinov2Model(tiny).save_pretrained("features")
     write_images("images")
-    return Path("features")
+    return write_feature_model("features")
 
 
 @pytest.fixture
@@ -144,7 +142,7 @@ def test_a_search_that_is_run_again_finds_its_trials_figures(start, features):
 
 def test_one_torchrun_worker_scores(start, unscored, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    workers = ("--master-addr", "127.0.0.1", "--master-port", free_port(), "--nproc-per-node", 2)
+    workers = (*meeting(), "--nproc-per-node", 2)
     again = ("parallel=ddp", "device=cpu", "resume=run", "log.feature_model=features")
     start(*TORCHRUN, *workers, TRAIN[1], *again).succeed()
     assert [step for step, _ in curve(unscored, DISTANCE)] == [4]

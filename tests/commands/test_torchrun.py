@@ -11,8 +11,8 @@ from tests.harness import (
     TRAIN,
     alive,
     arguments,
-    free_port,
     gap,
+    meeting,
     state,
     summary,
     wait_until,
@@ -25,10 +25,6 @@ EXACT = ("parallel.exact=true", "parallel.micro_batch=4", "train.decay=0")
 @pytest.fixture(autouse=True)
 def on_loopback(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-
-
-def meeting():
-    return "--master-addr", "127.0.0.1", "--master-port", free_port()
 
 
 def nodes(start, *each, folders=("a", "b")):

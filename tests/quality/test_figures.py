@@ -7,7 +7,16 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tests.harness import config_of, curve, gap, state, subset, summary, write_images
+from tests.harness import (
+    config_of,
+    curve,
+    gap,
+    state,
+    subset,
+    summary,
+    write_feature_model,
+    write_images,
+)
 from wgan.quality import Judge, figures
 from wgan.quality.classifier import load_classifier
 
@@ -131,8 +140,7 @@ def test_other_data_without_the_extra_says_so_once(train, refused, monkeypatch):
 
 def test_other_data_is_scored_at_the_end_by_the_feature_model(train):
     transformers = pytest.importorskip("transformers")
-    tiny = transformers.Dinov2Config(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
-    transformers.Dinov2Model(tiny).save_pretrained("features")
+    write_feature_model("features")
     write_images("images")
     run = train(*OTHER_DATA, "log.feature_model=features")
     assert [step for step, _ in curve(run, "quality/frechet_distance")] == [4]
