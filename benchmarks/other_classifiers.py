@@ -68,6 +68,8 @@ def main() -> None:
         if model.data.source != "mnist":
             raise UserError(f"{run} is of {model.data.description}. Give runs on all of MNIST.")
     data = load_data(next(iter(models.values())).config.data)
+    if data.info.source != "mnist":  # loading falls back to the shipped subset
+        raise UserError(f"only {data.info.description} is here. Put MNIST where the run had it.")
     arrays = data.images, data.labels, data.held_out, data.held_out_labels
     images, labels, test, test_labels = map(torch.tensor, arrays)
     samples = {run: (m.sample(DRAWS * COUNT) * 255).round().byte() for run, m in models.items()}
