@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wgan.data import load_data
+from benchmarks.images import require_all_of_mnist, trained_on
 from wgan.errors import UserError
 from wgan.model import open_model
 from wgan.quality.figures import class_figures, frechet_distance
@@ -65,11 +65,9 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run on all of MNIST")
     models = {run: open_model(run, trust=False) for run in parser.parse_args().runs}
     for run, model in models.items():
-        if model.data.source != "mnist":
-            raise UserError(f"{run} is of {model.data.description}. Give runs on all of MNIST.")
-    data = load_data(next(iter(models.values())).config.data)
-    if data.info.source != "mnist":  # loading falls back to the shipped subset
-        raise UserError(f"only {data.info.description} is here. Put MNIST where the run had it.")
+        require_all_of_mnist(model.data, f"Leave out {run}.")
+    first = next(iter(models))
+    data = trained_on(models[first], first)
     arrays = data.images, data.labels, data.held_out, data.held_out_labels
     images, labels, test, test_labels = map(torch.tensor, arrays)
     samples = {run: (m.sample(DRAWS * COUNT) * 255).round().byte() for run, m in models.items()}

@@ -11,10 +11,10 @@ from statistics import mean, stdev
 import numpy as np
 import torch
 
-from wgan.data import load_data
+from benchmarks.images import trained_on
 from wgan.errors import UserError
 from wgan.model import open_model
-from wgan.quality import Judge
+from wgan.quality import Judge, Unavailable
 
 DRAWS = 10
 
@@ -32,7 +32,7 @@ def main() -> None:
     print("| --- | --- | --- |")
     for run in runs:
         model = open_model(run, trust=False)
-        data = load_data(model.config.data, model.data)
+        data = trained_on(model, run)
         judge = Judge(data, model.config.log, model.config.model.conditional, torch.device("cpu"))
         fake, real = [], []
         for seed in range(DRAWS):
@@ -47,3 +47,5 @@ if __name__ == "__main__":
         main()
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except Unavailable as cause:
+        sys.exit(f"Error: quality cannot be measured: {cause}.")

@@ -5,14 +5,20 @@ on three seeds, and `experiment=paper` for most of the budget, and plots them.
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
 from benchmarks.contender import take_turns
+from benchmarks.images import require_all_of_mnist
 from benchmarks.speed import hardware
 from benchmarks.timed_run import timed_run
+from wgan.commands.overrides import compose
+from wgan.config import parse
+from wgan.data import load_data
+from wgan.errors import UserError
 
 PLOT = Path(__file__).parent.parent / "docs" / "images" / "time_to_quality.png"
 BUDGET_ITERATIONS = 300
@@ -23,6 +29,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args, shared = parser.parse_known_args()
+    found = load_data(parse(compose(shared)).data).info
+    require_all_of_mnist(found, "Give data.root=MNIST_FOLDER.")
     textbook, ours = take_turns(["textbook experiment=paper", "wgan experiment=paper"], rounds=7)
     budget = BUDGET_ITERATIONS * textbook.median
     print(f"{hardware()}. The budget is {budget:.0f} s.\n")
@@ -57,4 +65,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
