@@ -1,12 +1,14 @@
 import io
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.harness import ROOT, Process, Result, arguments
+from tests.board import Board
+from tests.harness import ROOT, Process, Result, arguments, free_port
 from wgan.commands.cli import main
 
 
@@ -74,6 +76,19 @@ def start():
     yield call
     for process in started:
         process.end()
+
+
+@pytest.fixture(params=["true", "false"], ids=["fast loader", "plain loader"])
+def tensorboard(request, start):
+    """Starts the real server on a folder."""
+
+    def call(folder):
+        port = free_port()
+        flags = ("--host", "127.0.0.1", "--port", port, "--load_fast", request.param)
+        start(sys.executable, "-m", "tensorboard.main", "--logdir", folder, *flags)
+        return Board(port)
+
+    return call
 
 
 @pytest.fixture

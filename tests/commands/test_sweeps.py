@@ -4,7 +4,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import TRAIN, arguments, contents, gap, last, state, summary, write_images
+from tests.harness import (
+    TRAIN,
+    arguments,
+    contents,
+    gap,
+    last,
+    state,
+    summary,
+    wait_until,
+    write_images,
+)
 from wgan.commands.table import print_table
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
@@ -23,6 +33,20 @@ def test_a_sweep_goes_on_after_a_diverged_trial_and_is_ranked(wgan, mode):
     finished.sort(key=lambda run: summary(run)["quality"]["frechet_distance"])
     assert [row[0] for row in rows] == [*map(str, finished), str(diverged)]
     assert rows[-1][1] == "1000" and rows[-1][-1] == "diverged"
+
+
+def test_hparams_has_a_row_for_each_trial_though_two_had_one_path(wgan, tensorboard):
+    rates = {"first/0": 1e-3, "second/0": 4e-3}
+    Path("logs").mkdir()
+    for run, rate in rates.items():
+        assert wgan("train", *arguments("-m", f"train.lr={rate}", *SCORED)).status == 0
+        Path("sweep").rename(Path("logs", run).parent)
+    board, tag = tensorboard("logs"), "quality/frechet_distance"
+    wait_until(lambda: all(board.steps(run, tag) for run in rates))
+    trials = board.trials()
+    assert {run: trial["train.lr"] for run, trial in trials.items()} == rates
+    for run, trial in trials.items():
+        assert trial[tag] == pytest.approx(summary(f"logs/{run}")["quality"]["frechet_distance"])
 
 
 def test_optuna_minimises_the_distance(start):

@@ -1,8 +1,4 @@
-import json
 import shutil
-import sys
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,7 +7,6 @@ from tests.harness import (
     arguments,
     contents,
     curve,
-    free_port,
     gap,
     last,
     net,
@@ -127,37 +122,19 @@ def test_auto_starts_again_after_a_kill_before_the_first_checkpoint(train):
     assert [step for step, _ in curve(train("resume=auto"), "cost/D")] == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("fast", ["true", "false"])
-def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, start, fast):
+def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):
     cut = cut_short(train(*EIGHT))
     with next(cut.glob("events.*")).open("ab") as file:
         file.write(b"half a record, as a kill leaves it")
     assert wgan("train", f"resume={cut}", "train.lr=1e-4", "log.every=2").status == 0
-    port = free_port()
     Path("logs").mkdir()
     cut.rename("logs/cut")
-    server = ("--logdir", "logs", "--host", "127.0.0.1", "--port", port, "--load_fast", fast)
-    start(sys.executable, "-m", "tensorboard.main", *server)
-
-    def ask(path, body=None):
-        url = f"http://127.0.0.1:{port}/data/plugin/{path}"
-        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-        with suppress(OSError), urllib.request.urlopen(request) as answer:
-            return json.load(answer)
-
-    def loaded():
-        points = ask("scalars/scalars?run=cut&tag=cost/D") or []
-        return [step for _, step, _ in points] if points and points[-1][1] == 8 else None
-
-    assert wait_until(loaded) == [1, 2, 3, 4, 6, 8]
-    query = {
-        "experimentName": "",
-        "sliceSize": 9,
-        "allowedStatuses": ["STATUS_UNKNOWN"],
-    }
-    (trial,) = ask("hparams/session_groups", json.dumps(query).encode())["sessionGroups"]
-    assert trial["hparams"]["train.lr"] == 4e-3  # TensorBoard keeps a run's first settings
-    assert "cost/D" in [metric["name"]["tag"] for metric in trial["metricValues"]]
+    board = tensorboard("logs")
+    wait_until(lambda: 8 in board.steps("cut", "cost/D"))
+    assert board.steps("cut", "cost/D") == [1, 2, 3, 4, 6, 8]
+    (trial,) = board.trials().values()
+    assert trial["train.lr"] == 4e-3  # TensorBoard keeps a run's first settings
+    assert "cost/D" in trial
 
 
 def test_a_stray_checkpoint_leaves_its_neighbours_alone(train, wgan):

@@ -49,10 +49,11 @@ class Events:
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
-    def trial(self, step: int, name: str, settings: dict[str, Any]) -> None:
+    def trial(self, step: int, settings: dict[str, Any]) -> None:
         """A row of the HParams tab, which shows each scalar's last value beside the settings."""
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        self._write(step=step, summary=hparams_pb(plain, trial_id=name))
+        # Runs that share an ID become one row. An empty one stands for the run's name as it is now.
+        self._write(step=step, summary=hparams_pb(plain, trial_id=""))
 
     def _write(self, **fields: Any) -> None:
         with writing(self.path), self.path.open("ab") as file:

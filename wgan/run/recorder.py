@@ -61,7 +61,7 @@ class Recorder(Silent):
         step = gan.iteration and gan.iteration + 1
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([data.info.description, *data.notes]))
-        self.events.trial(step, str(job.folder), flatten(to_dict(config)))
+        self.events.trial(step, flatten(to_dict(config)))
         if config.log.sample_every and not gan.iteration:
             self._picture("samples/real", "real.png", self.views.real())
 
