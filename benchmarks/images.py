@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wgan.data import DataInfo, Dataset, load_data
 from wgan.errors import UserError
+from wgan.files import cache_folder
 from wgan.model import Model
 
 
@@ -14,8 +15,8 @@ def trained_on(model: Model, run: Path) -> Dataset:
     data = load_data(model.config.data, model.data)
     if data.info.fingerprint != model.data.fingerprint:
         raise UserError(
-            f"{run} was trained on other images ({model.data.description}) than those found now "
-            f"({data.info.description}). Put them back where the run had them."
+            f"{run} was trained on other images ({model.data.description}) than those in "
+            f"{model.config.data.root or cache_folder()} now. Put them back there."
         )
     return data
 

@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("runs", type=Path, nargs="+", metavar="RUN", help="a run on all of MNIST")
     models = {run: open_model(run, trust=False) for run in parser.parse_args().runs}
     for run, model in models.items():
-        require_all_of_mnist(model.data, f"Leave out {run}.")
+        require_all_of_mnist(model.data, f"Give another run than {run}.")
     first = next(iter(models))
     data = trained_on(models[first], first)
     arrays = data.images, data.labels, data.held_out, data.held_out_labels

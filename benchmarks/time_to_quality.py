@@ -29,8 +29,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     args, shared = parser.parse_known_args()
-    found = load_data(parse(compose(shared)).data).info
-    require_all_of_mnist(found, "Give data.root=MNIST_FOLDER.")
+    config = parse(compose(shared))
+    if not config.log.evaluate_every:
+        raise UserError("this benchmark needs the quality figures. Leave out log.evaluate_every=0.")
+    require_all_of_mnist(load_data(config.data).info, "Give data.root=MNIST_FOLDER.")
     textbook, ours = take_turns(["textbook experiment=paper", "wgan experiment=paper"], rounds=7)
     budget = BUDGET_ITERATIONS * textbook.median
     print(f"{hardware()}. The budget is {budget:.0f} s.\n")

@@ -39,5 +39,9 @@ def test_sampling_noise_says_why_it_cannot_score(benchmark, train):
     assert_refused(benchmark("sampling_noise", run), "at least 8 images")
 
 
-def test_time_to_quality_does_not_train_on_the_subset(benchmark):
-    assert_refused(benchmark("time_to_quality", "data.download=false"), "data.root=MNIST_FOLDER")
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [((), "data.root=MNIST_FOLDER"), (["log.evaluate_every=0"], "needs the quality figures")],
+)
+def test_time_to_quality_does_not_train_in_vain(benchmark, overrides, message):
+    assert_refused(benchmark("time_to_quality", "data.download=false", *overrides), message)
