@@ -100,6 +100,15 @@ def save(folder: Path, iteration: int, content: bytes, keep: int) -> None:
             path.unlink()
 
 
+def amend(path: Path, iteration: int, content: bytes) -> None:
+    """Replace a checkpoint, and the copy that `save` made of it if that is still the same."""
+    before = path.read_bytes()
+    for copy in {path.with_name("last.pt"), path.with_name(f"{iteration:07d}.pt")} - {path}:
+        if copy.is_file() and copy.read_bytes() == before:
+            replace(copy, content)
+    replace(path, content)
+
+
 def portable(value: Any) -> Any:
     """Nested dicts with each tensor on the CPU, in the standard memory format."""
     if isinstance(value, Tensor):

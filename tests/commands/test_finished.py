@@ -80,6 +80,21 @@ def test_late_figures_are_kept_with_the_settings_that_made_them(wgan, unscored):
     assert summary(unscored)["quality_iteration"] == 5
 
 
+@pytest.mark.parametrize("name", ["last.pt", "0000004.pt"])
+def test_late_figures_reach_both_copies_of_the_checkpoint(wgan, unscored, name):
+    folder = unscored / "checkpoints"
+    assert wgan("train", f"resume={folder / name}", "log.feature_model=features").status == 0
+    assert (folder / "last.pt").read_bytes() == (folder / "0000004.pt").read_bytes()
+    assert checkpoint.read(folder / "last.pt")["summary"]["quality_iteration"] == 4
+
+
+def test_late_figures_leave_another_checkpoint_of_that_iteration_alone(wgan, train, unscored):
+    other = train(*SCORED, "seed=1", folder="other") / "checkpoints" / "last.pt"
+    stranger = shutil.copyfile(other, unscored / "checkpoints" / "0000004.pt")
+    assert wgan("train", "resume=run", "log.feature_model=features").status == 0
+    assert summary(unscored)["quality"] and stranger.read_bytes() == other.read_bytes()
+
+
 @pytest.mark.parametrize("late", [False, True])
 def test_a_lost_summary_gets_its_figures_back_without_a_second_scoring(wgan, train, features, late):
     run = train(*SCORED, f"log.evaluate_every={int(not late)}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from wgan import checkpoint, files
+from wgan import checkpoint
 from wgan.checkpoint import Checkpoint
 from wgan.commands.overrides import key_of
 from wgan.commands.request import Request
@@ -78,7 +78,7 @@ def _complete(
         with closing(Console(folder / "train.log", done, done)) as console:
             record_quality(quality, summary, Events(folder), console)
         scored = {"config": to_dict(used), "summary": summary}
-        files.replace(source, checkpoint.encode(saved | scored))
+        checkpoint.amend(source, done, checkpoint.encode(saved | scored))
     if any(told.get(k) != summary.get(k) for k in ("status", "iteration", "quality_iteration")):
         write_summary(folder, summary)
 
