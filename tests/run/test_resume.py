@@ -7,6 +7,7 @@ from tests.harness import (
     arguments,
     contents,
     curve,
+    events,
     gap,
     last,
     net,
@@ -120,6 +121,18 @@ def test_auto_starts_again_after_a_kill_before_the_first_checkpoint(train):
     run = train()
     shutil.rmtree(run / "checkpoints")
     assert [step for step, _ in curve(train("resume=auto"), "cost/D")] == [1, 2, 3, 4]
+
+
+def test_a_run_that_starts_again_shows_nothing_of_its_first_try(wgan, train, tensorboard):
+    first = arguments("train.lr=1e30", "hydra.run.dir=logs/run")
+    assert wgan("train", *first).status == 3
+    run = train("train.lr=3e-3", "resume=auto", folder="logs/run")
+    for tag, records in events(run).items():
+        steps = [step for step, _ in records]
+        assert len(steps) == len(set(steps)), tag
+    board = tensorboard("logs")
+    wait_until(lambda: 4 in board.steps("run", "cost/D"))
+    assert board.trials()["run"]["train.lr"] == 3e-3
 
 
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):

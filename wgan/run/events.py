@@ -26,10 +26,10 @@ class Events:
         self._write(file_version="brain.Event:2")
 
     def go_on_from(self, iteration: int) -> None:
-        """Cut what earlier files hold past `iteration`."""
+        """Cut what earlier files hold past `iteration`. From 0, a run writes everything anew."""
         with writing(self.path.parent):
-            for earlier in self.path.parent.glob("events.out.tfevents.*"):
-                os.truncate(earlier, _length_up_to(earlier, iteration))
+            for earlier in set(self.path.parent.glob("events.out.tfevents.*")) - {self.path}:
+                os.truncate(earlier, _length_up_to(earlier, iteration) if iteration else 0)
         # For a server that is running, and has read the steps that were just cut.
         self._write(
             step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START)
