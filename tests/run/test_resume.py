@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from torch.utils.tensorboard import SummaryWriter
 
 from tests.harness import (
     arguments,
@@ -133,6 +134,15 @@ def test_a_run_that_starts_again_shows_nothing_of_its_first_try(wgan, train, ten
     board = tensorboard("logs")
     wait_until(lambda: 4 in board.steps("run", "cost/D"))
     assert board.trials()["run"]["train.lr"] == 3e-3
+
+
+def test_event_files_of_other_programs_are_never_cut(train):
+    with SummaryWriter("run") as writer:
+        writer.add_scalar("theirs", 1.0, 100)
+    theirs = contents("run")
+    train()
+    train("resume=auto", "train.iterations=5")
+    assert theirs.items() < contents("run").items()
 
 
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):

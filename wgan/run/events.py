@@ -5,6 +5,7 @@ writes the same records from the caller.
 """
 
 import os
+import re
 import socket
 import struct
 import time
@@ -19,6 +20,9 @@ from torch.utils.tensorboard import summary
 
 from wgan.files import writing
 
+# Other programs' writers name their files by whole seconds.
+OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.")
+
 
 class Events:
     def __init__(self, folder: Path) -> None:
@@ -26,10 +30,11 @@ class Events:
         self._write(file_version="brain.Event:2")
 
     def go_on_from(self, iteration: int) -> None:
-        """Cut what earlier files hold past `iteration`. From 0, a run writes everything anew."""
+        """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
         with writing(self.path.parent):
-            for earlier in set(self.path.parent.glob("events.out.tfevents.*")) - {self.path}:
-                os.truncate(earlier, _length_up_to(earlier, iteration) if iteration else 0)
+            for path in self.path.parent.iterdir():
+                if OWN_NAME.match(path.name) and path != self.path:
+                    os.truncate(path, _length_up_to(path, iteration) if iteration else 0)
         # For a server that is running, and has read the steps that were just cut.
         self._write(
             step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START)
