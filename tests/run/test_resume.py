@@ -136,13 +136,17 @@ def test_a_run_that_starts_again_shows_nothing_of_its_first_try(wgan, train, ten
     assert board.trials()["run"]["train.lr"] == 3e-3
 
 
-def test_event_files_of_other_programs_are_never_cut(train):
+@pytest.mark.parametrize("host", ["laptop", "104233", "192.168.0.1"])
+def test_only_the_runs_own_event_files_are_cut(train, monkeypatch, host):
+    monkeypatch.setattr("socket.gethostname", lambda: host)
     with SummaryWriter("run") as writer:
         writer.add_scalar("theirs", 1.0, 100)
     theirs = contents("run")
-    train()
-    train("resume=auto", "train.iterations=5")
+    shutil.rmtree(train() / "checkpoints")
+    train("resume=auto")
+    run = train("resume=auto", "train.iterations=5")
     assert theirs.items() < contents("run").items()
+    assert [step for step, _ in curve(run, "cost/D")] == [1, 2, 3, 4, 5]
 
 
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):

@@ -20,8 +20,8 @@ from torch.utils.tensorboard import summary
 
 from wgan.files import writing
 
-# Other programs' writers name their files by whole seconds.
-OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.")
+# SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
+OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.(?!\d+\.\d+(\.v2)?$)")
 
 
 class Events:
