@@ -110,6 +110,20 @@ def test_the_best_checkpoint_is_chosen_at_one_sample_count(train, wgan, before, 
     assert torch.load(best, weights_only=True)["iteration"] == (3 if improved else 2)
 
 
+def test_a_start_from_0_warns_of_an_earlier_trys_best_checkpoint(train):
+    scored = ("log.evaluate_every=9", "log.evaluate_samples=50", "checkpoint.keep=0")
+    run = train("train.iterations=2", *scored)
+    train("resume=auto", "train.iterations=3", *scored)
+    assert "earlier try" not in (run / "train.log").read_text()
+
+    best = run / "checkpoints" / "best.pt"
+    before = best.read_bytes()
+    best.with_name("last.pt").unlink()
+    train("resume=auto", "seed=1")
+    assert f"WARNING: {best} is from an earlier try" in (run / "train.log").read_text()
+    assert best.read_bytes() == before
+
+
 def test_a_damaged_best_checkpoint_is_replaced_with_a_warning(train):
     scored = ("log.evaluate_every=9", "log.evaluate_samples=50")
     run = train("train.iterations=2", *scored)

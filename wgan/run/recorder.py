@@ -46,6 +46,7 @@ class Recorder(Silent):
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
         self.best: float | None = None
+        self.best_path = job.folder / "checkpoints" / "best.pt"
 
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
@@ -56,6 +57,11 @@ class Recorder(Silent):
         header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
         for line in (*header, f"Data: {data.info.description}", *job.notes):
             self.console.say(line)
+        if not gan.iteration and self.best_path.is_file():
+            self.console.say(
+                f"WARNING: {self.best_path} is from an earlier try, whose config may differ. "
+                "It stays until an evaluation beats it; move it away to keep the two apart."
+            )
 
         # At a step that this start has not written yet, since no step may appear twice.
         step = gan.iteration and gan.iteration + 1
@@ -97,11 +103,10 @@ class Recorder(Silent):
         record_quality(quality, summary, self.events, self.console)
         if scored_during_training(self.data.info):
             distance = quality["frechet_distance"]
-            path = self.job.folder / "checkpoints" / "best.pt"
             if self.best is None:
-                self.best = self._distance_of(path, self.judge)
+                self.best = self._distance_of(self.best_path, self.judge)
             if distance < self.best:
-                replace(path, self._checkpoint(summary))
+                replace(self.best_path, self._checkpoint(summary))
                 self.best = distance
 
     def save(self, summary: Summary) -> None:
