@@ -2,6 +2,7 @@ import json
 import sys
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from tests.harness import (
 )
 from wgan.quality import Judge, figures
 from wgan.quality.classifier import load_classifier
+from wgan.run.best import Best
 
 COUNT = 1000
 UNSEEN = torch.from_numpy(subset().images[-2 * COUNT :])
@@ -110,28 +112,39 @@ def test_the_best_checkpoint_is_chosen_at_one_sample_count(train, wgan, before, 
     assert torch.load(best, weights_only=True)["iteration"] == (3 if improved else 2)
 
 
-def test_a_start_from_0_warns_of_an_earlier_trys_best_checkpoint(train):
-    scored = ("log.evaluate_every=9", "log.evaluate_samples=50", "checkpoint.keep=0")
-    run = train("train.iterations=2", *scored)
-    train("resume=auto", "train.iterations=3", *scored)
-    assert "earlier try" not in (run / "train.log").read_text()
+def test_a_start_from_0_sets_an_earlier_trys_best_checkpoint_aside(train):
+    scored = ("resume=auto", "log.evaluate_every=9", "log.evaluate_samples=50", "checkpoint.keep=0")
+    folder, earlier = Path("run/checkpoints"), []
+    for change in "seed=0", "seed=1", "model.latent_size=8":
+        run = train(*scored, change, "train.iterations=2")
+        assert (folder / "best.pt").read_bytes() == (folder / "last.pt").read_bytes()
+        assert [path.read_bytes() for path in sorted(folder.glob("earlier*"))] == earlier
+        train(*scored, "train.iterations=3")
+        earlier.append((folder / "best.pt").read_bytes())
+        (folder / "last.pt").unlink()
+    assert (run / "train.log").read_text().count("best.pt is from an earlier try") == 2
 
-    best = run / "checkpoints" / "best.pt"
-    before = best.read_bytes()
-    best.with_name("last.pt").unlink()
-    train("resume=auto", "seed=1")
-    assert f"WARNING: {best} is from an earlier try" in (run / "train.log").read_text()
-    assert best.read_bytes() == before
 
-
-def test_a_damaged_best_checkpoint_is_replaced_with_a_warning(train):
+def test_a_damaged_best_checkpoint_is_set_aside_with_a_warning(train):
     scored = ("log.evaluate_every=9", "log.evaluate_samples=50")
     run = train("train.iterations=2", *scored)
     best = run / "checkpoints" / "best.pt"
-    best.write_bytes(best.read_bytes()[:1000])
+    best.write_bytes(damaged := best.read_bytes()[:1000])
     train("resume=auto", "train.iterations=3", *scored)
     assert "best.pt cannot be read" in (run / "train.log").read_text()
     assert torch.load(best, weights_only=True)["iteration"] == 3
+    assert best.with_name("earlier_best_1.pt").read_bytes() == damaged
+
+
+def test_a_best_checkpoint_that_was_taken_away_is_replaced_by_the_next(tmp_path):
+    path, unscored = tmp_path / "best.pt", pytest.fail
+    best = Best(path, print)
+    for distance, expected in (2.0, b"2.0"), (3.0, b"2.0"), (1.0, b"1.0"):
+        best.offer(distance, str(distance).encode, unscored)
+        assert path.read_bytes() == expected
+    path.unlink()
+    best.offer(4.0, lambda: b"next", unscored)
+    assert path.read_bytes() == b"next"
 
 
 OTHER_DATA = (

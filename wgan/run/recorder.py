@@ -1,8 +1,8 @@
 """Everything that a run leaves in its folder and on the screen."""
 
 import json
-import math
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,13 @@ from wgan import checkpoint
 from wgan.algorithm import Gan
 from wgan.config import flatten, to_dict
 from wgan.data import Dataset
-from wgan.errors import UserError
 from wgan.files import replace, writing
 from wgan.model import Model
 from wgan.networks.copies import copy_of
 from wgan.parallel.layout import describe
 from wgan.pictures import to_png
 from wgan.quality import Judge, Unavailable, scored_during_training
+from wgan.run.best import Best
 from wgan.run.console import Console
 from wgan.run.events import Events
 from wgan.run.folder import as_yaml, write_config
@@ -45,8 +45,6 @@ class Recorder(Silent):
         self.model = Model(gan.average.network, config, data.info)
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
-        self.best: float | None = None
-        self.best_path = job.folder / "checkpoints" / "best.pt"
 
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
@@ -57,11 +55,9 @@ class Recorder(Silent):
         header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
         for line in (*header, f"Data: {data.info.description}", *job.notes):
             self.console.say(line)
-        if not gan.iteration and self.best_path.is_file():
-            self.console.say(
-                f"WARNING: {self.best_path} is from an earlier try, whose config may differ. "
-                "It stays until an evaluation beats it; move it away to keep the two apart."
-            )
+        self.best = Best(job.folder / "checkpoints" / "best.pt", self.console.say)
+        if not gan.iteration:
+            self.best.set_aside("is from an earlier try")
 
         # At a step that this start has not written yet, since no step may appear twice.
         step = gan.iteration and gan.iteration + 1
@@ -102,12 +98,8 @@ class Recorder(Silent):
         quality = self.judge.score(self.model)
         record_quality(quality, summary, self.events, self.console)
         if scored_during_training(self.data.info):
-            distance = quality["frechet_distance"]
-            if self.best is None:
-                self.best = self._distance_of(self.best_path, self.judge)
-            if distance < self.best:
-                replace(self.best_path, self._checkpoint(summary))
-                self.best = distance
+            content = partial(self._checkpoint, summary)
+            self.best.offer(quality["frechet_distance"], content, self._distance_of)
 
     def save(self, summary: Summary) -> None:
         folder, keep = self.job.folder / "checkpoints", self.job.config.checkpoint.keep
@@ -127,17 +119,16 @@ class Recorder(Silent):
         about = {"config": to_dict(self.job.config), "data": asdict(self.data.info)}
         return checkpoint.encode(self.gan.state_dict() | about | {"summary": summary})
 
-    def _distance_of(self, path: Path, judge: Judge) -> float:
-        """Scored afresh: the saved figure may be from another count of samples."""
-        if not path.exists():
-            return math.inf
+    def _distance_of(self, saved: checkpoint.Checkpoint) -> float | None:
+        """None if its generator is of another shape."""
+        assert self.judge
         generator = copy_of(self.gan.average.network)
         try:
-            generator.load_state_dict(checkpoint.read(path)["averaged_generator"])
-        except (UserError, RuntimeError):
-            self.console.say(f"WARNING: {path} cannot be read; this evaluation replaces it.")
-            return math.inf
-        return judge.score(Model(generator, self.job.config, self.data.info))["frechet_distance"]
+            generator.load_state_dict(saved["averaged_generator"])
+        except RuntimeError:
+            return None
+        model = Model(generator, self.job.config, self.data.info)
+        return self.judge.score(model)["frechet_distance"]
 
 
 def record_quality(
