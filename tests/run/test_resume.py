@@ -136,7 +136,7 @@ def test_a_run_that_starts_again_shows_nothing_of_its_first_try(wgan, train, ten
     assert board.trials()["run"]["train.lr"] == 3e-3
 
 
-@pytest.mark.parametrize("host", ["laptop", "104233", "192.168.0.1"])
+@pytest.mark.parametrize("host", ["laptop", "104233", "104233.cluster.example", "192.168.0.1"])
 def test_only_the_runs_own_event_files_are_cut(train, monkeypatch, host):
     monkeypatch.setattr("socket.gethostname", lambda: host)
     with SummaryWriter("run") as writer:

@@ -9,6 +9,8 @@ import re
 import socket
 import struct
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +35,7 @@ class Events:
         """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
         with writing(self.path.parent):
             for path in self.path.parent.iterdir():
-                if OWN_NAME.match(path.name) and path != self.path:
+                if path != self.path and _is_own(path):
                     os.truncate(path, _length_up_to(path, iteration) if iteration else 0)
         # For a server that is running, and has read the steps that were just cut.
         self._write(
@@ -71,12 +73,25 @@ def _length_up_to(path: Path, iteration: int) -> int:
     TensorBoard's default loader ignores `purge_step`, so the records have to go.
     """
     length = 0
+    for event, end in _records(path):
+        if event.step > iteration:
+            break
+        length = end
+    return length
+
+
+def _is_own(path: Path) -> bool:
+    """On some hosts the name cannot tell, but TensorBoard's own writers sign their first record."""
+    if not OWN_NAME.match(path.name):
+        return False
+    return not any(event.source_metadata.writer for event, _ in islice(_records(path), 1))
+
+
+def _records(path: Path) -> Iterator[tuple[Event, int]]:
+    """Each whole record, and where in the file it ends."""
     with path.open("rb") as file:
         while len(header := file.read(12)) == 12:
             size = struct.unpack_from("<Q", header)[0]
-            if length + size + 16 > path.stat().st_size:
-                break
-            if Event.FromString(file.read(size + 4)[:size]).step > iteration:
-                break
-            length = file.tell()
-    return length
+            if file.tell() + size + 4 > path.stat().st_size:
+                return
+            yield Event.FromString(file.read(size + 4)[:size]), file.tell()
