@@ -21,9 +21,11 @@ def writing(path: Path) -> Iterator[None]:
             if error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
             else "Free some space, or choose a folder that you can write to"
         )
+        cause = error.strerror or error
+        if error.errno in (errno.ENOTDIR, errno.EEXIST):
+            cause = next((f"{up} is not a folder" for up in path.parents if up.is_file()), cause)
         raise UserError(
-            f"cannot write {path}: {error.strerror or error}. {way_out}. "
-            "Files written earlier are intact."
+            f"cannot write {path}: {cause}. {way_out}. Files written earlier are intact."
         ) from None
 
 

@@ -94,12 +94,14 @@ def test_refusals(train, refused):
     run = train()
     refused("must end in .png", "sample", run, "--out", "a.jpg")
     refused("count must be", "sample", run, "--out", "a.png", "--count", 0)
-    refused("at most", "sample", run, "--out", "a.gif", "--count", "1e30")
+    refused("at most .* .npz", "sample", run, "--out", "a.gif", "--count", "1e6")
+    refused("at most", "sample", run, "--out", "a.npz", "--count", "1e30")
     refused("seed must be", "sample", run, "--out", "folder", "--seed", -1)
     refused("model.conditional=true", "sample", run, "--out", "a.png", "--label", 7)
     refused("not an empty folder", "sample", run, "--out", run)
     refused("must end in .pt2 or .onnx", "export", run, "--out", "a.pt")
-    refused("Choose another name", "sample", run, "--out", run / "train.log" / "a.png")
+    for out in "train.log/a.png", "train.log/below/a.png", "train.log/folder":
+        refused("log is not a folder. Choose another name", "sample", run, "--out", run / out)
     refused("no runs in", "rank", "nowhere")
     assert [path.name for path in Path().iterdir()] == ["run"]
 

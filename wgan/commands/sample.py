@@ -38,7 +38,8 @@ def main(
     count = 10 * (rows or 10) if count is None else count
     most = int(MOST_PIXELS[suffix] / model.data.size**2) if suffix in MOST_PIXELS else MOST_SAMPLES
     if count > most:
-        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.")
+        way_out = " A .npz or a folder takes more." if suffix in MOST_PIXELS else ""
+        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{way_out}")
     labels = model.labels(count, label)
     if seed < 0:  # now, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
