@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -166,6 +167,35 @@ def test_a_bad_sweep_is_a_short_error(start, overrides, message):
     result = start(*TRAIN, *arguments(*overrides.split())).result()
     assert result.status == 1 and message in result.output, result.output
     assert "Traceback" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("words", "ignored"),
+    [
+        ("-m hydra.run.dir=a", "hydra.run.dir"),
+        ("hydra.sweep.dir=a", "hydra.sweep.dir"),
+        ("sweep=optuna sweep=side_by_side hydra.launcher.n_jobs=1", "sweep=optuna"),
+        ("-m hydra.run.dir=a hydra.sweep.dir=b", None),
+        ("hydra.run.dir=a", None),
+    ],
+)
+def test_an_override_without_effect_is_named(wgan, words, ignored):
+    result = wgan("train", *arguments(*words.split()))
+    assert result.status == 0, result.output
+    assert re.findall(r"WARNING: (\S+) has no effect", result.output) == [ignored] * bool(ignored)
+
+
+def test_the_sweep_flag_may_stand_between_overrides(wgan):
+    assert wgan("train", *arguments("seed=0,1", "-m", "hydra.sweep.dir=sweep")).status == 0
+    assert [last(f"sweep/{seed}")["config"]["seed"] for seed in (0, 1)] == [0, 1]
+
+
+def test_rank_takes_several_folders(wgan, train, refused):
+    train(folder="a/0"), train("seed=1", folder="b/0")
+    result = wgan("rank", "a", "b", Path("a/0").resolve())
+    rows = [line.split()[:2] for line in result.output.partition("\n\n")[0].splitlines()]
+    assert rows == [["run", "seed"], ["a/0", "0"], ["b/0", "1"]]
+    refused("no runs in c", "rank", "a", "c")
 
 
 def test_a_search_in_which_every_trial_diverges_fails(start, train, refused):

@@ -57,7 +57,7 @@ def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode
 
 
 @pytest.mark.parametrize("how", ["parallel=single", "parallel=ddp", "sweep=side_by_side"])
-def test_a_signal_ends_a_sweep(start, how):
+def test_a_signal_ends_a_sweep(start, wgan, how):
     pool = how.startswith("sweep")
     overrides = ("-m", "seed=0,1,2", how, *ENDLESS[:2], "hydra.sweep.dir=sweep")
     process = start(*TRAIN, *arguments(*overrides, *["hydra.launcher.n_jobs=2"] * pool))
@@ -67,6 +67,8 @@ def test_a_signal_ends_a_sweep(start, how):
     runs = [path.parent for path in Path("sweep").glob("*/train.log")]
     assert [summary(run)["status"] for run in runs] == ["interrupted"] * (1 + pool)
     assert all(last(run)["iteration"] == summary(run)["iteration"] for run in runs)
+    assert f"with resume=auto hydra.sweep.dir={Path('sweep').resolve()}\n" in result.output
+    assert "None has finished" in wgan("rank", "sweep").output
 
 
 @pytest.mark.parametrize("mode", ["single", "ddp"])

@@ -93,5 +93,7 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--out", type=Path, required=True, help="a .pt2 or .onnx file")
 
     rank = commands.add_parser("rank", help="list the runs of a sweep, best first")
-    rank.add_argument("sweep", metavar="SWEEP", type=Path, help="a folder with runs below it")
+    rank.add_argument(
+        "sweeps", metavar="SWEEP", type=Path, nargs="+", help="a folder with runs below it"
+    )
     return parser

@@ -75,6 +75,7 @@ def for_hydra(arguments: list[str]) -> list[str]:
     # Given -cp as an option, argparse would take Hydra's -c for its abbreviation.
     words = [re.sub(r"^-cp(?==|$)", "--config-path", quoted(argument)) for argument in arguments]
     flags, words = parser.parse_known_args(words)
+    words.sort(key=lambda word: word not in ("-m", "--multirun"))  # Hydra takes none in between
     if flags.config_path is None:
         return words
     source = flags.config_path.expanduser().resolve()

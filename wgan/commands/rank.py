@@ -59,10 +59,8 @@ class Trial:
         return self.summary["status"] != "finished", self.quality.get(FIGURES[0], math.inf)
 
 
-def main(sweep: Path) -> None:
-    trials = [_read(path.parent.parent) for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
-    if not trials:
-        raise UserError(f"there are no runs in {sweep}. Give a sweep's folder, as outputs/sweep_*.")
+def main(sweeps: list[Path]) -> None:
+    trials = [_read(folder) for folder in _runs_below(sweeps)]
     varied = _varied(trials)
     figures = [name for name in FIGURES if any(name in trial.quality for trial in trials)]
     rows = [
@@ -81,12 +79,28 @@ def main(sweep: Path) -> None:
             print(f"\n{trial.folder} {caveat}. {way_out}")
     if not figures:
         way_out = RESUME if all(t.scored_last for t in trials) else "See log.evaluate_every."
+        if all(trial.summary["status"] != "finished" for trial in trials):
+            way_out = "None has finished."
         print(f"\nNo run has quality figures, so this order means nothing. {way_out}")
     elif len({trial.yardstick() for trial in trials if trial.quality}) > 1:
         print(
             "\nThese runs differ in data, log.evaluate_samples or log.feature_model, "
             "so their figures do not compare."
         )
+
+
+def _runs_below(sweeps: list[Path]) -> Iterable[Path]:
+    """Each once, though one of the folders may hold another."""
+    runs: dict[Path, Path] = {}
+    for sweep in sweeps:
+        found = [path.parent.parent for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
+        if not found:
+            raise UserError(
+                f"there are no runs in {sweep}. Give a sweep's folder, as outputs/sweep_TIME."
+            )
+        for run in found:
+            runs.setdefault(run.resolve(), run)
+    return runs.values()
 
 
 def _varied(trials: list[Trial]) -> list[str]:

@@ -1,6 +1,8 @@
 """Checks on a sweep as a whole. Hydra calls them before the first trial and after the last."""
 
 import math
+import os
+import shlex
 import sys
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from wgan import stop
 from wgan.commands import faults
-from wgan.commands.overrides import key_of
+from wgan.commands.overrides import key_of, quoted
 from wgan.errors import UserError
 from wgan.run.folder import holds_run
 from wgan.terminal import excuse_lost_output
@@ -20,8 +22,18 @@ from wgan.terminal import excuse_lost_output
 class Checks(Callback):
     """They exit, since Hydra would turn an exception into a warning. Every rank makes them."""
 
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        if _named_folders(config) == {"hydra.sweep.dir"}:
+            _no_effect("hydra.sweep.dir", "this is one run. Add -m, or set hydra.run.dir")
+
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         excuse_lost_output()
+        if _named_folders(config) == {"hydra.run.dir"}:
+            _no_effect("hydra.run.dir", "a sweep writes to hydra.sweep.dir")
+        chosen = [word for word in _typed(config, "task") if key_of(word) == "sweep"]
+        for word in chosen:
+            if word != chosen[-1]:
+                _no_effect(word, f"a command takes one sweep= config, here {chosen[-1]}")
         if is_search(config.hydra):
             for key in "n_trials", "n_jobs":
                 if (value := config.hydra.sweeper[key]) < 1:
@@ -48,14 +60,37 @@ class Checks(Callback):
             sys.exit(faults.DIVERGED)
 
 
+def advise_on_stop(hydra_config: Any) -> None:
+    """Each stopped trial says how it goes on, which leaves out those that never began."""
+    if not is_search(hydra_config) and os.environ.get("RANK", "0") == "0":
+        folder = quoted(f"hydra.sweep.dir={Path(hydra_config.sweep.dir).resolve()}")
+        print(f"To finish the grid, repeat its command with resume=auto {shlex.quote(folder)}")
+
+
 def is_search(hydra_config: Any) -> bool:
     return "optuna" in hydra_config.sweeper._target_
+
+
+def _typed(config: DictConfig, kind: str) -> list[str]:
+    """The overrides of Hydra's own keys (`hydra`) or of all others (`task`), unresolved."""
+    return cast(list[str], OmegaConf.to_container(config.hydra.overrides[kind]))
+
+
+def _named_folders(config: DictConfig) -> set[str]:
+    """For a config from elsewhere, both are always among the overrides, named by the clock."""
+    keys = {key_of(word) for word in _typed(config, "hydra") if "${now:" not in word}
+    return keys & {"hydra.run.dir", "hydra.sweep.dir"}
+
+
+def _no_effect(override: str, reason: str) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(f"WARNING: {override} has no effect: {reason}.", file=sys.stderr)
 
 
 def _would_overwrite(config: DictConfig) -> bool:
     """Sweeps can share a folder if they name their trials by something other than a number."""
     unresolved = cast(dict[str, Any], OmegaConf.to_container(config.hydra.sweep))
-    named = map(key_of, config.hydra.overrides.task)
+    named = map(key_of, _typed(config, "task"))
     if config.get("resume") or "resume" in named or unresolved["subdir"] != "${hydra.job.num}":
         return False
     folders = Path(config.hydra.sweep.dir).glob("*")
