@@ -149,6 +149,20 @@ def test_only_the_runs_own_event_files_are_cut(train, monkeypatch, host):
     assert [step for step, _ in curve(run, "cost/D")] == [1, 2, 3, 4, 5]
 
 
+def test_a_damaged_event_file_is_named_unless_all_of_it_goes(train, refused):
+    run = train()
+    (path,) = run.glob("events.*")
+    with path.open("r+b") as file:
+        file.seek(12)
+        file.write(b"\xff" * 20)
+    before = contents(run)
+    refused(f"{path.name} is damaged", "train", f"resume={run}", "train.iterations=5")
+    assert before.items() <= contents(run).items()
+    shutil.rmtree(run / "checkpoints")
+    train("resume=auto")
+    assert [step for step, _ in curve(run, "cost/D")] == [1, 2, 3, 4]
+
+
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):
     cut = cut_short(train(*EIGHT))
     with next(cut.glob("events.*")).open("ab") as file:

@@ -10,16 +10,18 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
+from wgan.errors import UserError
 from wgan.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
@@ -73,10 +75,13 @@ def _length_up_to(path: Path, iteration: int) -> int:
     TensorBoard's default loader ignores `purge_step`, so the records have to go.
     """
     length = 0
-    for event, end in _records(path):
-        if event.step > iteration:
-            break
-        length = end
+    try:
+        for event, end in _records(path):
+            if event.step > iteration:
+                break
+            length = end
+    except DecodeError:
+        raise UserError(f"{path} is damaged. Move it away: the run goes on without it.") from None
     return length
 
 
@@ -84,7 +89,10 @@ def _is_own(path: Path) -> bool:
     """On some hosts the name cannot tell, but TensorBoard's own writers sign their first record."""
     if not OWN_NAME.match(path.name):
         return False
-    return not any(event.source_metadata.writer for event, _ in islice(_records(path), 1))
+    with suppress(DecodeError):
+        for event, _ in _records(path):
+            return not event.source_metadata.writer
+    return True
 
 
 def _records(path: Path) -> Iterator[tuple[Event, int]]:

@@ -46,11 +46,11 @@ class Recorder(Silent):
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
 
+        self.events = Events(job.folder)
+        self.events.go_on_from(gan.iteration)
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
             (job.folder / "summary.json").unlink(missing_ok=True)
-        self.events = Events(job.folder)
-        self.events.go_on_from(gan.iteration)
         self.console = Console(job.folder / "train.log", gan.iteration, config.train.iterations)
         header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
         for line in (*header, f"Data: {data.info.description}", *job.notes):
