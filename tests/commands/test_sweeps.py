@@ -1,5 +1,6 @@
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -177,6 +178,8 @@ def test_a_bad_sweep_is_a_short_error(start, overrides, message):
         ("sweep=optuna sweep=side_by_side hydra.launcher.n_jobs=1", "sweep=optuna"),
         ("-m hydra.run.dir=a hydra.sweep.dir=b", None),
         ("hydra.run.dir=a", None),
+        ("-m hydra.run.dir=a/${now:%H}", "hydra.run.dir"),
+        ("-m hydra.run.dir=a hydra.sweep.dir=${hydra.run.dir}/${now:%H}", None),
     ],
 )
 def test_an_override_without_effect_is_named(wgan, words, ignored):
@@ -195,7 +198,16 @@ def test_rank_takes_several_folders(wgan, train, refused):
     result = wgan("rank", "a", "b", Path("a/0").resolve())
     rows = [line.split()[:2] for line in result.output.partition("\n\n")[0].splitlines()]
     assert rows == [["run", "seed"], ["a/0", "0"], ["b/0", "1"]]
-    refused("no runs in c", "rank", "a", "c")
+    result = wgan("rank", "a", "c")
+    assert result.status == 0 and "a/0" in result.output and "no runs in c." in result.output
+    refused("no runs in c, d", "rank", "c", "d")
+
+
+def test_a_grid_that_is_stopped_before_a_trial_trains_says_how_to_go_on(wgan, monkeypatch):
+    monkeypatch.setattr("wgan.commands.start.start", lambda _: signal.raise_signal(signal.SIGINT))
+    result = wgan("train", *arguments("-m", "seed=0,1"))
+    (folder,) = Path("outputs").resolve().iterdir()
+    assert result.status == 130 and f"resume=auto hydra.sweep.dir={folder}\n" in result.output
 
 
 def test_a_search_in_which_every_trial_diverges_fails(start, train, refused):

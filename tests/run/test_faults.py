@@ -67,8 +67,16 @@ def test_a_signal_ends_a_sweep(start, wgan, how):
     runs = [path.parent for path in Path("sweep").glob("*/train.log")]
     assert [summary(run)["status"] for run in runs] == ["interrupted"] * (1 + pool)
     assert all(last(run)["iteration"] == summary(run)["iteration"] for run in runs)
-    assert f"with resume=auto hydra.sweep.dir={Path('sweep').resolve()}\n" in result.output
+    assert result.output.count(f"resume=auto hydra.sweep.dir={Path('sweep').resolve()}\n") == 1
     assert "None has finished" in wgan("rank", "sweep").output
+
+
+def test_a_grid_from_a_checkpoint_is_not_told_to_resume_without_it(start, train):
+    overrides = ("-m", f"resume={train()}", "train.lr=1e-3,2e-3", *ENDLESS[:2])
+    process = start(*TRAIN, *arguments(*overrides))
+    process.wait_for("ITER 6:").popen.terminate()
+    result = process.result()
+    assert result.status == 128 + signal.SIGTERM and "resume=auto" not in result.output
 
 
 @pytest.mark.parametrize("mode", ["single", "ddp"])

@@ -84,13 +84,18 @@ def for_hydra(arguments: list[str]) -> list[str]:
             f"{flags.config_path} is not a folder. --config-path takes the one that holds "
             "config.yaml, such as outputs/RUN/.hydra."
         )
+    # Overrides must stand together, and the user's come later, so they win.
+    at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
+    words[at:at] = supplied()
+    return [f"--config-path={source}", *words]
+
+
+def supplied() -> list[str]:
+    """conf/'s `hydra` part, as overrides."""
     ours = yaml.safe_load((CONF / "config.yaml").read_bytes())["hydra"]
     folders = [f"hydra.{kind}.dir='{ours[kind]['dir']}'" for kind in ("run", "sweep")]
     checks = f"++hydra.callbacks.wgan._target_={ours['callbacks']['wgan']['_target_']}"
-    # Overrides must stand together, and the user's come later, so they win.
-    at = next((i for i, word in enumerate(words) if re.match(r"[^-].*=", word)), len(words))
-    words[at:at] = ["hydra.output_subdir=null", "hydra/job_logging=none", checks, *folders]
-    return [f"--config-path={source}", *words]
+    return ["hydra.output_subdir=null", "hydra/job_logging=none", checks, *folders]
 
 
 @contextmanager

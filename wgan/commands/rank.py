@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,14 +93,18 @@ def main(sweeps: list[Path]) -> None:
 def _runs_below(sweeps: list[Path]) -> Iterable[Path]:
     """Each once, though one of the folders may hold another."""
     runs: dict[Path, Path] = {}
+    empty = []
     for sweep in sweeps:
         found = [path.parent.parent for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
-        if not found:
-            raise UserError(
-                f"there are no runs in {sweep}. Give a sweep's folder, as outputs/sweep_TIME."
-            )
         for run in found:
             runs.setdefault(run.resolve(), run)
+        if not found:
+            empty.append(str(sweep))
+    none = f"there are no runs in {', '.join(empty)}."
+    if not runs:
+        raise UserError(f"{none} Give a sweep's folder, as outputs/sweep_*.")
+    if empty:  # a sweep that was refused leaves such a folder
+        print(f"WARNING: {none}", file=sys.stderr)
     return runs.values()
 
 

@@ -4,6 +4,8 @@ import math
 import os
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from wgan import stop
 from wgan.commands import faults
-from wgan.commands.overrides import key_of, quoted
+from wgan.commands.overrides import key_of, quoted, supplied
 from wgan.errors import UserError
 from wgan.run.folder import holds_run
 from wgan.terminal import excuse_lost_output
@@ -21,6 +23,8 @@ from wgan.terminal import excuse_lost_output
 
 class Checks(Callback):
     """They exit, since Hydra would turn an exception into a warning. Every rank makes them."""
+
+    grid: Path | None = None  # the sweep's folder, if `resume=auto` would finish it
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         if _named_folders(config) == {"hydra.sweep.dir"}:
@@ -45,6 +49,10 @@ class Checks(Callback):
                     "resume=auto, or choose another hydra.sweep.dir."
                 )
             )
+        sources = {word for word in _typed(config, "task") if key_of(word) == "resume"}
+        from_scratch = sources <= {"resume=auto"} and config.get("resume") in (None, "auto")
+        if from_scratch and not is_search(config.hydra):
+            Checks.grid = Path(config.hydra.sweep.dir).resolve()
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         if not is_search(config.hydra) or stop.received():
@@ -60,11 +68,19 @@ class Checks(Callback):
             sys.exit(faults.DIVERGED)
 
 
-def advise_on_stop(hydra_config: Any) -> None:
+@contextmanager
+def advice_on_stop() -> Iterator[None]:
     """Each stopped trial says how it goes on, which leaves out those that never began."""
-    if not is_search(hydra_config) and os.environ.get("RANK", "0") == "0":
-        folder = quoted(f"hydra.sweep.dir={Path(hydra_config.sweep.dir).resolve()}")
-        print(f"To finish the grid, repeat its command with resume=auto {shlex.quote(folder)}")
+    Checks.grid, stopped = None, False
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit) as end:
+        stopped = not isinstance(end, SystemExit) or end.code in [128 + n for n in stop.SIGNALS]
+        raise
+    finally:
+        if Checks.grid and (stopped or stop.received()):
+            folder = shlex.quote(quoted(f"hydra.sweep.dir={Checks.grid}"))
+            _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
 
 
 def is_search(hydra_config: Any) -> bool:
@@ -77,14 +93,17 @@ def _typed(config: DictConfig, kind: str) -> list[str]:
 
 
 def _named_folders(config: DictConfig) -> set[str]:
-    """For a config from elsewhere, both are always among the overrides, named by the clock."""
-    keys = {key_of(word) for word in _typed(config, "hydra") if "${now:" not in word}
+    keys = {key_of(word) for word in set(_typed(config, "hydra")) - set(supplied())}
     return keys & {"hydra.run.dir", "hydra.sweep.dir"}
 
 
 def _no_effect(override: str, reason: str) -> None:
+    _say_once(f"WARNING: {override} has no effect: {reason}.")
+
+
+def _say_once(line: str) -> None:
     if os.environ.get("RANK", "0") == "0":
-        print(f"WARNING: {override} has no effect: {reason}.", file=sys.stderr)
+        print(line, file=sys.stderr)
 
 
 def _would_overwrite(config: DictConfig) -> bool:

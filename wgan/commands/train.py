@@ -19,7 +19,7 @@ from wgan import stop
 from wgan.commands import faults, overrides
 from wgan.commands.orphans import exit_with_parent
 from wgan.commands.request import Request
-from wgan.commands.sweep import advise_on_stop, is_search
+from wgan.commands.sweep import advice_on_stop, is_search
 from wgan.errors import UserError
 from wgan.machine import usable_cores
 from wgan.terminal import excuse_lost_output, guard_streams
@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> int:
     application = hydra.main(str(overrides.CONF), "config", version_base="1.3")(_task)
     before, sys.argv = sys.argv, [sys.argv[0], *overrides.for_hydra(arguments)]
     try:
-        with stop.handlers_restored(), overrides.plain_errors():
+        with stop.handlers_restored(), advice_on_stop(), overrides.plain_errors():
             for number in stop.SIGNALS:
                 signal.signal(number, _pass_on)
             application()
@@ -81,10 +81,9 @@ def _trial(config: DictConfig) -> float | None:
         faults.report(error)
         number = HydraConfig.get().job.num
         raise UserError(f"trial {number} of the sweep failed; its error is above.") from None
-    if summary["status"] == "interrupted" or stop.received():
-        advise_on_stop(HydraConfig.get())
-        if not pool:  # which would answer by killing the other trials, before they have saved
-            sys.exit(_interrupted())
+    # A pool would answer an exit by killing the other trials, before they have saved.
+    if not pool and (summary["status"] == "interrupted" or stop.received()):
+        sys.exit(_interrupted())
     if summary["status"] != "finished":
         return math.inf
     if not summary["quality"] and is_search(HydraConfig.get()):
