@@ -10,6 +10,19 @@ from typing import BinaryIO
 from wgan.errors import UserError
 
 
+def in_the_way(error: OSError) -> str | None:
+    """What stands where a folder is needed, if that is the error's cause."""
+    if error.errno not in (errno.ENOTDIR, errno.EEXIST) or not error.filename:
+        return None
+    wanted = Path(os.fsdecode(error.filename))
+    for path in *reversed(wanted.parents), wanted:
+        if path.is_symlink() and not path.exists():
+            return f"{path} is a link to {path.readlink()}, which is not there"
+        if path.exists() and not path.is_dir():
+            return f"{path} is not a folder"
+    return None
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turn a failure to write `path` into a message that names it."""
@@ -21,9 +34,7 @@ def writing(path: Path) -> Iterator[None]:
             if error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
             else "Free some space, or choose a folder that you can write to"
         )
-        cause = error.strerror or error
-        if error.errno in (errno.ENOTDIR, errno.EEXIST):
-            cause = next((f"{up} is not a folder" for up in path.parents if up.is_file()), cause)
+        cause = in_the_way(error) or error.strerror or error
         raise UserError(
             f"cannot write {path}: {cause}. {way_out}. Files written earlier are intact."
         ) from None

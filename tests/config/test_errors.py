@@ -20,6 +20,7 @@ BAD = [
     ("train.lrr=1", r"train.lrr is not a config key. Did you mean train.lr\?"),
     ("+train.lrr=1", "train.lrr is not a config key"),
     ("lr=1", r"Did you mean train.lr\?"),
+    ("n_trials=2", r"With sweep=optuna, write hydra.sweeper.n_trials=VALUE"),
     ("~train.lr", "train.lr is missing"),
     ("cuda=3", "cuda is a group of keys"),
     ("--resolve", "only be used in conjunction with --cfg"),
@@ -59,6 +60,22 @@ def test_bad_input_is_a_short_error_that_leaves_nothing(refused, overrides, mess
     output = refused(message, "train", *arguments(*overrides.split()))
     assert len(output.splitlines()) == 1
     assert not list(Path().glob("outputs/*"))
+
+
+@pytest.mark.parametrize("below", ["", "/deeper/still"])
+@pytest.mark.parametrize(
+    ("name", "cause"), [("notes", "is not a folder"), ("link", "is a link to gone, which is not")]
+)
+def test_what_stands_in_the_way_of_a_folder_is_named(train, refused, name, cause, below):
+    Path("notes").write_text("mine")
+    Path("link").symlink_to("gone")
+    for command in (
+        ("train", *arguments(f"hydra.run.dir={name}{below}")),
+        ("train", "-m", *arguments(f"hydra.sweep.dir={name}{below}")),
+        ("sample", train(), "--out", f"{name}{below}/digits.png"),
+    ):
+        refused(f"{name} {cause}.* Choose another name", *command)
+    assert Path("notes").read_text() == "mine" and not Path("gone").exists()
 
 
 def test_gpus_that_are_not_there(refused, monkeypatch):

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from wgan import stop
 from wgan.errors import UserError
+from wgan.files import in_the_way
 from wgan.machine import under_torchrun
 
 DIVERGED = 3  # the exit status
@@ -33,6 +34,8 @@ def explain(error: BaseException) -> str:
     if isinstance(error, MemoryError) or any(sign in text for sign in OUT_OF_MEMORY):
         return f"out of memory. {MEMORY_ADVICE}"
     if isinstance(error, OSError) and error.filename:
+        if cause := in_the_way(error):
+            return f"{cause}. Choose another name."
         return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
     return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
 

@@ -65,6 +65,10 @@ def unknown_key(key: str) -> UserError:
             f"{key} is not in Hydra's config, which --cfg hydra prints. "
             f"To add it, write +{key}=VALUE."
         )
+    if key == "n_trials":
+        return UserError(
+            f"{key} is not a config key. With sweep=optuna, write hydra.sweeper.{key}=VALUE."
+        )
     if key == "sweep":  # its keys are Hydra's own, which --cfg job leaves out
         return UserError(
             "this config file has no group sweep to choose from. "
