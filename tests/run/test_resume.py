@@ -157,10 +157,26 @@ def test_a_damaged_event_file_is_named_unless_all_of_it_goes(train, refused):
         file.write(b"\xff" * 20)
     before = contents(run)
     refused(f"{path.name} is damaged", "train", f"resume={run}", "train.iterations=5")
-    assert before.items() <= contents(run).items()
+    assert contents(run) == before
     shutil.rmtree(run / "checkpoints")
     train("resume=auto")
     assert [step for step, _ in curve(run, "cost/D")] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("damaged", range(3), ids=["overrides", "first events", "second events"])
+def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, refused, damaged):
+    run = train()
+    train("resume=auto", *EIGHT)
+    for path in run.glob("events.*"):
+        with path.open("ab") as file:
+            file.write(b"half a record, which a resume would cut")
+    path = [run / ".hydra/overrides.yaml", *sorted(run.glob("events.*"))][damaged]
+    with path.open("r+b") as file:
+        file.seek(12)
+        file.write(b"\xff" * 20)
+    before = contents(run)
+    refused(f"{path.name} is damaged", "train", f"resume={run}/checkpoints/0000004.pt", *EIGHT)
+    assert contents(run) == before
 
 
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):

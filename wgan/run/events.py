@@ -33,16 +33,9 @@ class Events:
         self.path = folder / f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
         self._write(file_version="brain.Event:2")
 
-    def go_on_from(self, iteration: int) -> None:
-        """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
-        with writing(self.path.parent):
-            for path in self.path.parent.iterdir():
-                if path != self.path and _is_own(path):
-                    os.truncate(path, _length_up_to(path, iteration) if iteration else 0)
-        # For a server that is running, and has read the steps that were just cut.
-        self._write(
-            step=iteration and iteration + 1, session_log=SessionLog(status=SessionLog.START)
-        )
+    def restart(self, step: int) -> None:
+        """Have a running server forget `step` and all later ones, which it may have read."""
+        self._write(step=step, session_log=SessionLog(status=SessionLog.START))
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         if values:
@@ -67,6 +60,16 @@ class Events:
     def _write(self, **fields: Any) -> None:
         with writing(self.path), self.path.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def cut_past(folder: Path, iteration: int) -> None:
+    """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
+    with writing(folder):
+        own = [path for path in folder.iterdir() if _is_own(path)]
+        # All are read first, so that a damaged one is refused with the others whole.
+        lengths = {path: _length_up_to(path, iteration) if iteration else 0 for path in own}
+        for path, length in lengths.items():
+            os.truncate(path, length)
 
 
 def _length_up_to(path: Path, iteration: int) -> int:

@@ -20,8 +20,8 @@ from wgan.pictures import to_png
 from wgan.quality import Judge, Unavailable, scored_during_training
 from wgan.run.best import Best
 from wgan.run.console import Console
-from wgan.run.events import Events
-from wgan.run.folder import as_yaml, write_config
+from wgan.run.events import Events, cut_past
+from wgan.run.folder import as_yaml, read_overrides, write_config
 from wgan.run.job import Job
 from wgan.run.views import Views
 
@@ -46,8 +46,12 @@ class Recorder(Silent):
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
 
+        read_overrides(job.folder)  # to refuse a damaged file before anything is cut
+        cut_past(job.folder, gan.iteration)
+        # The first that no earlier start has left, since no step may appear twice.
+        step = gan.iteration and gan.iteration + 1
         self.events = Events(job.folder)
-        self.events.go_on_from(gan.iteration)
+        self.events.restart(step)
         write_config(job.folder, config, job.overrides)
         with writing(job.folder):  # it tells how the last start ended, which is no longer the end
             (job.folder / "summary.json").unlink(missing_ok=True)
@@ -59,8 +63,6 @@ class Recorder(Silent):
         if not gan.iteration:
             self.best.set_aside("is from an earlier try")
 
-        # At a step that this start has not written yet, since no step may appear twice.
-        step = gan.iteration and gan.iteration + 1
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([data.info.description, *data.notes]))
         self.events.trial(step, flatten(to_dict(config)))
