@@ -15,6 +15,11 @@ def under_torchrun() -> bool:
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
 
 
+def is_first_rank() -> bool:
+    """For code that runs before the ranks have met. A process without a launcher is the first."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def usable_cores() -> int:
     """The physical cores that the CPU affinity and every CPU quota leave."""
     if not hasattr(os, "sched_getaffinity"):

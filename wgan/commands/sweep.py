@@ -1,7 +1,6 @@
 """Checks on a sweep as a whole. Hydra calls them before the first trial and after the last."""
 
 import math
-import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from wgan import stop
 from wgan.commands import faults
 from wgan.commands.overrides import key_of, quoted, supplied
 from wgan.errors import UserError
+from wgan.machine import is_first_rank
 from wgan.run.folder import holds_run
 from wgan.terminal import excuse_lost_output
 
@@ -102,7 +102,7 @@ def _no_effect(override: str, reason: str) -> None:
 
 
 def _say_once(line: str) -> None:
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_rank():
         print(line, file=sys.stderr)
 
 

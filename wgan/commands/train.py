@@ -21,7 +21,7 @@ from wgan.commands.orphans import exit_with_parent
 from wgan.commands.request import Request
 from wgan.commands.sweep import advice_on_stop, is_search
 from wgan.errors import UserError
-from wgan.machine import usable_cores
+from wgan.machine import is_first_rank, usable_cores
 from wgan.terminal import excuse_lost_output, guard_streams
 
 USAGE = """\
@@ -108,7 +108,7 @@ def _run(config: DictConfig) -> dict[str, Any]:
             values, overrides.chosen_keys(values, given), given, folder, named, sweeping
         )
         request.check()
-        if not named and os.environ.get("RANK", "0") != "0":
+        if not named and not is_first_rank():
             _remove_if_unused(folder)  # at once, in case this worker is killed
         from wgan.commands.start import start  # only now: a typo need not wait for torch
 
