@@ -17,7 +17,7 @@ from torch import Tensor
 from wgan.config import parse, to_dict
 from wgan.data import DataInfo
 from wgan.errors import UserError
-from wgan.files import replace, writing
+from wgan.files import in_the_way, replace, writing
 
 FORMAT = 3
 DICTS = ("config", "data", "generator", "critic", "averaged_generator", "optimizers", "summary")
@@ -78,7 +78,9 @@ def has_own_name(path: Path) -> bool:
 def read(path: Path) -> Checkpoint:
     try:
         return decode(path.read_bytes())
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        if told := in_the_way(error):
+            raise UserError(f"{told}.") from None
         problem = "does not exist"
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"

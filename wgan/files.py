@@ -11,15 +11,16 @@ from wgan.errors import UserError
 
 
 def in_the_way(error: OSError) -> str | None:
-    """What stands where a folder is needed, if that is the error's cause."""
-    if error.errno not in (errno.ENOTDIR, errno.EEXIST) or not error.filename:
+    """The dead link, or the file in a folder's place, that caused the error, and the way out."""
+    if error.errno not in (errno.ENOTDIR, errno.EEXIST, errno.ENOENT) or not error.filename:
         return None
     wanted = Path(os.fsdecode(error.filename))
     for path in *reversed(wanted.parents), wanted:
         if path.is_symlink() and not path.exists():
-            return f"{path} is a link to {path.readlink()}, which is not there"
-        if path.exists() and not path.is_dir():
-            return f"{path} is not a folder"
+            cause = f"{path} is a link to {path.readlink()}, which is not there"
+            return f"{cause}. Restore that, or move the link away"
+        if error.errno != errno.ENOENT and path.exists() and not path.is_dir():
+            return f"{path} is not a folder. Move it away, or choose another name"
     return None
 
 
@@ -31,13 +32,11 @@ def writing(path: Path) -> Iterator[None]:
     except OSError as error:
         way_out = (
             "Choose another name"
-            if error.errno in (errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG)
+            if error.errno in (errno.EISDIR, errno.ENAMETOOLONG)
             else "Free some space, or choose a folder that you can write to"
         )
-        cause = in_the_way(error) or error.strerror or error
-        raise UserError(
-            f"cannot write {path}: {cause}. {way_out}. Files written earlier are intact."
-        ) from None
+        told = in_the_way(error) or f"{error.strerror or error}. {way_out}"
+        raise UserError(f"cannot write {path}: {told}. Files written earlier are intact.") from None
 
 
 @contextmanager

@@ -101,7 +101,7 @@ def test_refusals(train, refused):
     refused("not an empty folder", "sample", run, "--out", run)
     refused("must end in .pt2 or .onnx", "export", run, "--out", "a.pt")
     for out in "train.log/a.png", "train.log/below/a.png", "train.log/folder":
-        refused("log is not a folder. Choose another name", "sample", run, "--out", run / out)
+        refused("log is not a folder. Move it away", "sample", run, "--out", run / out)
     refused("no runs in", "rank", "nowhere")
     assert [path.name for path in Path().iterdir()] == ["run"]
 

@@ -64,7 +64,8 @@ def test_bad_input_is_a_short_error_that_leaves_nothing(refused, overrides, mess
 
 @pytest.mark.parametrize("below", ["", "/deeper/still"])
 @pytest.mark.parametrize(
-    ("name", "cause"), [("notes", "is not a folder"), ("link", "is a link to gone, which is not")]
+    ("name", "cause"),
+    [("notes", "is not a folder. Move it"), ("link", "is a link to gone, which is not.* Restore")],
 )
 def test_what_stands_in_the_way_of_a_folder_is_named(train, refused, name, cause, below):
     Path("notes").write_text("mine")
@@ -74,7 +75,7 @@ def test_what_stands_in_the_way_of_a_folder_is_named(train, refused, name, cause
         ("train", "-m", *arguments(f"hydra.sweep.dir={name}{below}")),
         ("sample", train(), "--out", f"{name}{below}/digits.png"),
     ):
-        refused(f"{name} {cause}.* Choose another name", *command)
+        refused(f"{name} {cause}", *command)
     assert Path("notes").read_text() == "mine" and not Path("gone").exists()
 
 

@@ -179,6 +179,48 @@ def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, refused
     assert contents(run) == before
 
 
+@pytest.mark.parametrize("name", ["checkpoints", "checkpoints/last.pt"])
+def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, refused, name):
+    run = train()
+    for numbered in run.glob("checkpoints/0*.pt"):
+        numbered.unlink()
+    (run / name).rename("unmounted")
+    (run / name).symlink_to(Path("disk").resolve())
+    before = contents(run)
+    again = arguments("resume=auto", "hydra.run.dir=run", "train.iterations=5")
+    refused(f"{name} is a link to .*disk, which is not there", "train", *again)
+    assert contents(run) == before
+    Path("unmounted").rename("disk")
+    assert "Resuming at iteration 4" in (train(*again) / "train.log").read_text()
+
+
+@pytest.mark.parametrize("name", ["train.log", "samples", ".hydra", "events.*"])
+def test_a_start_that_could_not_write_cuts_nothing(train, refused, name):
+    run = cut_short(train(*EIGHT))
+    (path,) = run.glob(name)
+    path.rename("elsewhere")
+    path.symlink_to("gone/too")
+    before = contents(run)
+    message = f"{path.name} is a link to gone/too, which is not there. Restore that"
+    refused(message, "train", f"resume={run}", "log.sample_every=2")
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("damage", [b"\x7f" * 4, bytes(64)], ids=["length", "zeros"])
+def test_damage_amid_the_events_is_refused_and_at_their_end_is_cut(train, refused, damage):
+    run = train()
+    (path,) = run.glob("events.*")
+    whole = path.read_bytes()
+    second = 16 + int.from_bytes(whole[:8], "little")
+    path.write_bytes(whole[:second] + damage + whole[second + len(damage) :])
+    before = contents(run)
+    refused(f"{path.name} is damaged", "train", f"resume={run}", "train.iterations=5")
+    assert contents(run) == before
+    path.write_bytes(whole + 10 * damage)  # as a power cut may leave it
+    train("resume=auto", "train.iterations=5")
+    assert path.read_bytes() == whole
+
+
 def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorboard):
     cut = cut_short(train(*EIGHT))
     with next(cut.glob("events.*")).open("ab") as file:

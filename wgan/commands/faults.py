@@ -34,8 +34,8 @@ def explain(error: BaseException) -> str:
     if isinstance(error, MemoryError) or any(sign in text for sign in OUT_OF_MEMORY):
         return f"out of memory. {MEMORY_ADVICE}"
     if isinstance(error, OSError) and error.filename:
-        if cause := in_the_way(error):
-            return f"{cause}. Choose another name."
+        if told := in_the_way(error):
+            return f"{told}."
         return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
     return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
 

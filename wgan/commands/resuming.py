@@ -45,8 +45,10 @@ def saved_state(
         )
     if source is None:
         return None
-    # Other checkpoints without a last.pt are no fresh start: `read` then names the newest.
-    here = world.local_rank == 0 and (source.exists() or any(source.parent.glob("[0-9]*.pt")))
+    # A dead link, or other checkpoints without a last.pt, are no fresh start: `read` says so.
+    here = world.local_rank == 0 and (
+        source.exists() or source.is_symlink() or any(source.parent.glob("[0-9]*.pt"))
+    )
     saved = checkpoint.read(source) if here else None
     iterations = world.gather(saved["iteration"] if saved else -1)
     if max(iterations) < 0:

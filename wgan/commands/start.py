@@ -18,7 +18,7 @@ from wgan.networks.prepare import has_own_network, prepare_networks
 from wgan.parallel.compiled import require_compiler
 from wgan.parallel.layout import check_batch, node_devices
 from wgan.parallel.world import World, join
-from wgan.run.folder import claim
+from wgan.run.folder import claim, require_usable
 from wgan.run.job import Job
 from wgan.run.loop import train
 from wgan.run.recorder import Summary
@@ -46,6 +46,8 @@ def start(request: Request) -> Summary:
         if saved and source and saved["iteration"] >= config.train.iterations:
             return already_finished(request, config, saved, source, folder, world)
 
+        if world.rank == 0:
+            require_usable(folder, config)
         devices = node_devices(config, world.local_size if under_torchrun() else None)
         _require_same(world, "devices", {"device": devices[0].type})
         check_batch(config, world.size if under_torchrun() else len(devices))

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
@@ -26,6 +27,8 @@ from wgan.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
 OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.(?!\d+\.\d+(\.v2)?$)")
+# What a record may begin with: a length of 8 bytes, above 0 and below 2**32, and its checksum.
+MAYBE_HEADER = re.compile(rb"(?=((?!\0{4}).{4}\0{4}.{4}))", re.DOTALL)
 
 
 class Events:
@@ -64,10 +67,13 @@ class Events:
 
 def cut_past(folder: Path, iteration: int) -> None:
     """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
+    lengths = {}
     with writing(folder):
-        own = [path for path in folder.iterdir() if _is_own(path)]
-        # All are read first, so that a damaged one is refused with the others whole.
-        lengths = {path: _length_up_to(path, iteration) if iteration else 0 for path in own}
+        # All are tried first, so that a bad one is refused with the others whole.
+        for path in filter(_is_own, folder.iterdir()):
+            with writing(path):
+                path.open("ab").close()
+            lengths[path] = _length_up_to(path, iteration) if iteration else 0
         for path, length in lengths.items():
             os.truncate(path, length)
 
@@ -99,10 +105,18 @@ def _is_own(path: Path) -> bool:
 
 
 def _records(path: Path) -> Iterator[tuple[Event, int]]:
-    """Each whole record, and where in the file it ends."""
+    """Each whole record, and where in the file it ends. A crash can leave any bytes after them."""
     with path.open("rb") as file:
         while len(header := file.read(12)) == 12:
+            if not _is_header(header):
+                if any(map(_is_header, MAYBE_HEADER.findall(header + file.read()))):
+                    raise DecodeError("a damaged record has whole ones after it")
+                return
             size = struct.unpack_from("<Q", header)[0]
             if file.tell() + size + 4 > path.stat().st_size:
                 return
             yield Event.FromString(file.read(size + 4)[:size]), file.tell()
+
+
+def _is_header(header: bytes) -> bool:
+    return header[8:] == struct.pack("<I", masked_crc32c(header[:8]))

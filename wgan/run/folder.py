@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from os.path import lexists
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import yaml
 from filelock import FileLock, Timeout
@@ -34,6 +36,18 @@ def claim(folder: Path, key: str) -> Iterator[None]:
 
 def holds_run(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in SIGNS_OF_A_RUN)
+
+
+def require_usable(folder: Path, config: Config) -> None:
+    """A start cuts the curves of earlier ones, so what would stop it has to be found before."""
+    pictures = [folder / "samples"] if config.log.sample_every else []
+    for path in filter(lexists, [folder, folder / ".hydra", folder / "checkpoints", *pictures]):
+        with writing(path):
+            TemporaryFile(dir=path).close()
+    if lexists(log := folder / "train.log"):
+        with writing(log):
+            log.open("ab").close()
+    read_overrides(folder)
 
 
 def write_config(folder: Path, config: Config, overrides: tuple[str, ...]) -> None:

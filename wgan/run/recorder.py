@@ -21,7 +21,7 @@ from wgan.quality import Judge, Unavailable, scored_during_training
 from wgan.run.best import Best
 from wgan.run.console import Console
 from wgan.run.events import Events, cut_past
-from wgan.run.folder import as_yaml, read_overrides, write_config
+from wgan.run.folder import as_yaml, write_config
 from wgan.run.job import Job
 from wgan.run.views import Views
 
@@ -46,7 +46,6 @@ class Recorder(Silent):
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
 
-        read_overrides(job.folder)  # to refuse a damaged file before anything is cut
         cut_past(job.folder, gan.iteration)
         # The first that no earlier start has left, since no step may appear twice.
         step = gan.iteration and gan.iteration + 1
