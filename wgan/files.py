@@ -12,13 +12,14 @@ from wgan.errors import UserError
 
 def in_the_way(error: OSError) -> str | None:
     """The dead link, or the file in a folder's place, that caused the error, and the way out."""
-    if error.errno not in (errno.ENOTDIR, errno.EEXIST, errno.ENOENT) or not error.filename:
+    causes = errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP
+    if error.errno not in causes or not error.filename:
         return None
     wanted = Path(os.fsdecode(error.filename))
     for path in *reversed(wanted.parents), wanted:
         if path.is_symlink() and not path.exists():
             cause = f"{path} is a link to {path.readlink()}, which is not there"
-            return f"{cause}. Restore that, or move the link away"
+            return f"{cause}. Restore that, or choose another path"
         if error.errno != errno.ENOENT and path.exists() and not path.is_dir():
             return f"{path} is not a folder. Move it away, or choose another name"
     return None

@@ -194,29 +194,36 @@ def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, refu
     assert "Resuming at iteration 4" in (train(*again) / "train.log").read_text()
 
 
-@pytest.mark.parametrize("name", ["train.log", "samples", ".hydra", "events.*"])
-def test_a_start_that_could_not_write_cuts_nothing(train, refused, name):
-    run = cut_short(train(*EIGHT))
-    (path,) = run.glob(name)
-    path.rename("elsewhere")
-    path.symlink_to("gone/too")
-    before = contents(run)
-    message = f"{path.name} is a link to gone/too, which is not there. Restore that"
-    refused(message, "train", f"resume={run}", "log.sample_every=2")
-    assert contents(run) == before
+def test_a_start_that_could_not_write_cuts_nothing(train, refused):
+    run = train(*EIGHT, "log.sample_every=2", "log.evaluate_every=8")
+    resume = ("train", f"resume={run}/checkpoints/0000003.pt")
+    parts = [*run.glob("[!.]*"), run / ".hydra", *run.glob(".hydra/*"), run / "checkpoints/best.pt"]
+    assert len(parts) == 9
+    for path in set(parts) - {run / "checkpoints"}:
+        path.rename("elsewhere")
+        for target in "gone/too", path.name:
+            path.symlink_to(target)
+            before = contents(run)
+            message = f"{path.name} is a link to {target}, which is not there. Restore that"
+            refused(message, *resume, f"hydra.run.dir={run}")
+            assert contents(run) == before
+            path.unlink()
+        Path("elsewhere").rename(path)
 
 
-@pytest.mark.parametrize("damage", [b"\x7f" * 4, bytes(64)], ids=["length", "zeros"])
-def test_damage_amid_the_events_is_refused_and_at_their_end_is_cut(train, refused, damage):
+@pytest.mark.parametrize("intact", [0, 12], ids=["header", "body"])
+@pytest.mark.parametrize("damage", [b"\x7f" * 4, bytes(64)], ids=["garbage", "zeros"])
+def test_damage_amid_the_events_is_refused_and_at_their_end_is_cut(train, refused, damage, intact):
     run = train()
     (path,) = run.glob("events.*")
     whole = path.read_bytes()
     second = 16 + int.from_bytes(whole[:8], "little")
-    path.write_bytes(whole[:second] + damage + whole[second + len(damage) :])
+    at = second + intact
+    path.write_bytes(whole[:at] + damage + whole[at + len(damage) :])
     before = contents(run)
     refused(f"{path.name} is damaged", "train", f"resume={run}", "train.iterations=5")
     assert contents(run) == before
-    path.write_bytes(whole + 10 * damage)  # as a power cut may leave it
+    path.write_bytes(whole + whole[:intact] + 10 * damage)  # as a power cut may leave it
     train("resume=auto", "train.iterations=5")
     assert path.read_bytes() == whole
 

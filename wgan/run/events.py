@@ -107,15 +107,17 @@ def _is_own(path: Path) -> bool:
 def _records(path: Path) -> Iterator[tuple[Event, int]]:
     """Each whole record, and where in the file it ends. A crash can leave any bytes after them."""
     with path.open("rb") as file:
-        while len(header := file.read(12)) == 12:
-            if not _is_header(header):
-                if any(map(_is_header, MAYBE_HEADER.findall(header + file.read()))):
-                    raise DecodeError("a damaged record has whole ones after it")
-                return
-            size = struct.unpack_from("<Q", header)[0]
-            if file.tell() + size + 4 > path.stat().st_size:
-                return
-            yield Event.FromString(file.read(size + 4)[:size]), file.tell()
+        end = 0
+        with suppress(DecodeError):
+            while _is_header(header := file.read(12)):
+                size = struct.unpack_from("<Q", header)[0]
+                if file.tell() + size + 4 > path.stat().st_size:
+                    return
+                event, end = Event.FromString(file.read(size + 4)[:size]), file.tell()
+                yield event, end
+        file.seek(end + 1)
+        if any(_is_header(found[1]) for found in MAYBE_HEADER.finditer(file.read())):
+            raise DecodeError("a damaged record has others after it")
 
 
 def _is_header(header: bytes) -> bool:

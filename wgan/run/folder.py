@@ -14,6 +14,7 @@ from wgan.errors import UserError
 from wgan.files import replace, writing
 
 SIGNS_OF_A_RUN = ("checkpoints/*.pt", "summary.json", "train.log", ".hydra/config.yaml")
+REPLACED = ("summary.json", ".hydra/config.yaml", ".hydra/overrides.yaml", "checkpoints/best.pt")
 
 
 @contextmanager
@@ -47,6 +48,10 @@ def require_usable(folder: Path, config: Config) -> None:
     if lexists(log := folder / "train.log"):
         with writing(log):
             log.open("ab").close()
+    for path in (folder / name for name in REPLACED):
+        if lexists(path) and not path.is_file():
+            with writing(path):
+                path.open("rb").close()  # fails, and so names the cause
     read_overrides(folder)
 
 
