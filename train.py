@@ -2,7 +2,7 @@
 
 import sys
 
-from wgan.commands.cli import main
+from wgan.cli.main import main
 
 if __name__ == "__main__":
     main(["train", *sys.argv[1:]])

@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 import torch
 
 from benchmarks.textbook import Textbook
-from wgan.commands.launch import launch
-from wgan.commands.overrides import compose
 from wgan.config import Config, parse
+from wgan.config.compose import compose
 from wgan.data.published import load_subset
 from wgan.machine import usable_cores
-from wgan.parallel.layout import node_devices
+from wgan.parallel.devices import node_devices
+from wgan.parallel.launch import launch
 from wgan.parallel.world import World
-from wgan.run.loop import set_up
+from wgan.prepare import set_up
 
 WARM_UP_STEPS = 3
 TURN_SECONDS = 0.7

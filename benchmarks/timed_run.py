@@ -14,8 +14,8 @@ from unittest import mock
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from wgan.algorithm import Gan
-from wgan.commands import train
+from wgan.cli import train
+from wgan.gan import Gan
 from wgan.run.recorder import Recorder
 
 

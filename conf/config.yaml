@@ -2,6 +2,7 @@
 defaults:
   - _self_
   - parallel: single
+  - recipe: null  # `data` chooses it, and all below applies on top
   - model: sharp
   - data: mnist
   - experiment: null
@@ -16,12 +17,14 @@ precision: fp32
 threads: null
 compile: false
 resume: null
+init: null
 trust: false
 
 parallel:
   devices: null
   micro_batch: null
   exact: false
+  timeout: 120
 
 train:
   iterations: 2700
@@ -36,8 +39,10 @@ train:
   settle: 0.5
   average: 0.999
   average_span: 0.15
+  augment: []
 
 loss:
+  _target_: null
   penalty_weight: 2.0
   clip: null
   tuned: true
@@ -47,16 +52,18 @@ model:
   pixel_range: [0, 1]
 
 data:
+  _target_: null
   root: null
   download: true
   size: 28
   channels: 1
+  range: null
   skip_corrupt: false
 
 log:
   every: 20
   sample_every: 200
-  evaluate_every: 1000
+  evaluate_every: 300
   evaluate_samples: 10000
   feature_model: facebook/dinov2-small
   gradients: false
@@ -66,13 +73,13 @@ checkpoint:
   keep: 3
 
 cuda:
-  tf32: true
-  autotune: true
+  tf32: false
+  autotune: false
 
 hydra:
   output_subdir: null
   callbacks:
-    wgan: {_target_: wgan.commands.sweep.Checks}
+    wgan: {_target_: wgan.cli.sweep.Checks}
   hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
     root: {level: WARNING}
     loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}

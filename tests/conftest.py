@@ -9,7 +9,7 @@ import torch
 
 from tests.board import Board
 from tests.harness import ROOT, Process, Result, arguments, free_port
-from wgan.commands.cli import main
+from wgan.cli.main import main
 
 
 @pytest.fixture(scope="session", autouse=True)

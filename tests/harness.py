@@ -19,12 +19,12 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from wgan import checkpoint
-from wgan.commands.overrides import compose, key_of
 from wgan.config import parse
+from wgan.config.compose import compose, key_of
 from wgan.data.published import load_subset
 from wgan.parallel.world import World
-from wgan.run.loop import set_up
-from wgan.run.rehearsal import compare, rehearse
+from wgan.prepare import prepare, set_up
+from wgan.run.trace import compare, trace_run
 
 ROOT = Path(__file__).parent.parent
 TRAIN = (sys.executable, ROOT / "train.py")
@@ -51,7 +51,9 @@ def arguments(*overrides):
 
 @cache
 def config_of(*overrides):
-    return parse(compose(arguments(*overrides)))
+    """As a new run on the MNIST subset would have it."""
+    config = parse(compose(arguments(*overrides)))
+    return prepare(config, subset().info, frozenset(map(key_of, overrides))).config
 
 
 def gan_of(*overrides):
@@ -59,7 +61,7 @@ def gan_of(*overrides):
 
 
 def trace_of(*overrides):
-    return rehearse(World(), config_of(*overrides), subset())
+    return trace_run(World(), config_of(*overrides), subset())
 
 
 def gap(expected, actual):

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 __all__ = ["UserError", "load"]
 
 
-def load(run: str | PathLike[str], *, trust: bool = False) -> Model:
-    """The trained generator of a run folder or a checkpoint file, on the CPU.
+def load(run: str | PathLike[str], *, trust: bool = False, device: str = "cpu") -> Model:
+    """The trained model of a run folder or a checkpoint file.
 
-    A generator class from outside this package is imported only with `trust=True`.
+    A class from outside this package is imported only with `trust=True`.
     """
-    from wgan.model import open_model  # torch takes seconds to import, and `--help` needs none
+    from wgan.model import load_model  # torch takes seconds to import, and `--help` needs none
 
-    return open_model(run, trust)
+    return load_model(run, trust=trust, device=device)

@@ -1,4 +1,4 @@
-from wgan.commands.cli import main
+from wgan.cli.main import main
 
 if __name__ == "__main__":
     main()

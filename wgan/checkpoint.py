@@ -1,7 +1,7 @@
 """Checkpoint files: plain tensors and dicts, written whole or not at all.
 
-docs/checkpoints.md describes the format. Whatever changes it raises FORMAT, and has `decode`
-upgrade every older one.
+docs/checkpoints.md describes the format. Whatever changes it adds a migration. A new config key
+does not change it: the schema has a value for configs that lack the key.
 """
 
 import io
@@ -14,12 +14,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wgan.config import parse, to_dict
 from wgan.data import DataInfo
 from wgan.errors import UserError
 from wgan.files import in_the_way, replace, writing
 
-FORMAT = 3
+FORMAT = 4
 DICTS = ("config", "data", "generator", "critic", "averaged_generator", "optimizers", "summary")
 
 Checkpoint = dict[str, Any]
@@ -54,11 +53,31 @@ def decode(content: bytes) -> Checkpoint:
         if not isinstance(checkpoint.get(key), kind):
             raise ValueError(f"is not a whole wgan checkpoint: it has no {key}")
     try:
-        checkpoint["config"] = to_dict(parse(checkpoint["config"]))  # fills in newer keys
+        for version in range(checkpoint["format"], FORMAT):
+            MIGRATIONS[version](checkpoint)
         data_info(checkpoint)
-    except (UserError, TypeError) as error:
-        raise ValueError(f"has a config that is not valid ({error})") from None
-    return checkpoint
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"is not a whole wgan checkpoint ({error})") from None
+    return checkpoint | {"format": FORMAT}
+
+
+def _from_1(checkpoint: Checkpoint) -> None:
+    checkpoint["config"]["train"] |= {"generator_lr_factor": 1.0, "average_span": 0.1}
+
+
+def _from_2(checkpoint: Checkpoint) -> None:
+    checkpoint["config"]["train"] |= {"settle": 0.0}
+
+
+def _from_3(checkpoint: Checkpoint) -> None:
+    """No run had slices, and weights that a first pass missed had no place in the optimiser."""
+    checkpoint["sliced"] = False
+    for optimizer in checkpoint["optimizers"].values():
+        optimizer["skips_unreached"] = True
+
+
+# Each turns a checkpoint of that format into one of the next, in place.
+MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def data_info(checkpoint: Checkpoint) -> DataInfo:

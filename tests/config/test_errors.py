@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from tests.harness import arguments, config_of, net
-from wgan.commands.overrides import compose
 from wgan.config import flatten, parse, to_dict
-from wgan.config.parse import keys
+from wgan.config.compose import compose
+from wgan.config.validate import keys
 
 BAD = [
     ("train.batch_size=0", "train.batch_size must be a whole number of at least 1, not 0"),

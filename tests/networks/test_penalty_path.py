@@ -7,7 +7,7 @@ from torch import nn
 from tests.harness import config_of, gap, net, subset
 from wgan.networks import Pair
 from wgan.networks.penalty_path import obstacle
-from wgan.run.rehearsal import first_gradients
+from wgan.run.trace import first_gradients
 
 
 def penalty_gradients(critic, x, tuned):

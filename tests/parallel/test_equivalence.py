@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from tests.harness import config_of, gan_of, gap, net, subset, trace_of
-from wgan.commands.launch import launch
 from wgan.parallel import dp, exact
+from wgan.parallel.launch import launch
 from wgan.parallel.share import Share
 from wgan.parallel.world import World
-from wgan.run import rehearsal
+from wgan.run import trace as rehearsal
 
 SMALL = tuple(
     f"model.{role}.{key}" for role in ("generator", "critic") for key in ("filters=4", "units=8")
@@ -68,7 +68,7 @@ def rehearse_with_bugs(world, tasks):
     for config, bug in tasks:
         # The check for drift would notice local statistics before the comparison does.
         with with_bug(bug), mock.patch.object(rehearsal, "check_weights") if bug else nullcontext():
-            traces.append(rehearsal.rehearse(world, config, subset()))
+            traces.append(rehearsal.trace_run(world, config, subset()))
     return traces
 
 

@@ -9,13 +9,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tests.harness import config_of, gan_of, gap, subset, trace_of
 from wgan import UserError
-from wgan.commands.launch import launch
 from wgan.parallel import distribute
+from wgan.parallel.devices import configure_process
 from wgan.parallel.dp import CpuDataParallel
-from wgan.parallel.layout import occupy
+from wgan.parallel.launch import launch
 from wgan.parallel.world import World
+from wgan.prepare import set_up
 from wgan.run.health import check_weights
-from wgan.run.loop import set_up
 
 
 class Naive(nn.Module):
@@ -73,7 +73,7 @@ class Toy(nn.Module):
 
 
 def known_answer(world, config, latents):
-    layout, z, found = occupy(config, world), torch.tensor(latents)[:, None], []
+    layout, z, found = configure_process(config, world), torch.tensor(latents)[:, None], []
     for toy, part in (Toy(False), "d"), (Toy(True), "g"):
         trained = getattr(toy, part)
         terms = distribute(toy, trained, config, layout).backward((z,), torch.ones(()))

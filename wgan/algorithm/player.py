@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from wgan.algorithm.gradients import GradientAverages
-from wgan.algorithm.optimizers import OPTIMIZERS
 from wgan.config import Config
-from wgan.data.draws import Batch
+from wgan.draws import Batch
 from wgan.losses import Terms
+from wgan.optim import OPTIMIZERS
 from wgan.parallel import Layout, distribute
 
 

@@ -7,8 +7,8 @@ from dataclasses import MISSING
 from pathlib import Path
 from typing import Any
 
-from wgan.config.parse import filled_in, flatten, parse, to_dict
 from wgan.config.schema import Config
+from wgan.config.validate import filled_in, flatten, parse, to_dict
 from wgan.errors import UserError
 
 # These describe one start on one machine, so the saved values mean nothing now.

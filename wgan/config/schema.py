@@ -1,128 +1,212 @@
-"""Every config key, with what it allows and what it means. The defaults are in conf/."""
+"""Every config key, with what it means and what it allows. The defaults are in conf/.
 
-from dataclasses import MISSING, dataclass, field
-from typing import Any
+A default here is something else: the value of a saved config that lacks the key. So a new key
+gets as its default here whatever runs did before it existed, and needs no checkpoint format.
+"""
 
-from wgan.config.rules import (
-    BELOW_ONE,
-    FLAG,
-    NETWORK,
-    NOT_NEGATIVE,
-    PATH,
-    POSITIVE,
-    SHARE,
-    Rule,
-    either,
-    list_of,
-    number,
-    one_of,
-    optional,
-    whole,
-)
+from typing import Annotated, Any, Literal, Self
 
-_GPUS = list_of(whole(0), "a list of different GPU indices", lambda v: 0 < len(v) == len(set(v)))
-_BETAS = list_of(BELOW_ONE, "two numbers from 0 to below 1", lambda v: len(v) == 2)
-_RANGE = list_of(number("", lambda _: True), "[0,1] or [-1,1]", lambda v: v in ([0, 1], [-1, 1]))
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
+
+# Far above real use. A typo past them would fill the machine before it failed.
+MOST_DEVICES = 64
+MOST_BATCH = 131_072
 
 
-def key(rule: Rule, meaning: str, if_absent: object = MISSING) -> Any:
-    """`if_absent`: for a key that saved configs may lack, the value that those runs had."""
-    return field(metadata={"rule": rule, "meaning": meaning, "if_absent": if_absent})
+def key(meaning: str, **field: Any) -> Any:
+    """`title` words what the key allows, where its type does not."""
+    return Field(description=meaning, **field)
 
 
-@dataclass(frozen=True)
-class Parallel:
-    name: str = key(one_of("single", "dp", "ddp"), "the mode; choose it with parallel=NAME")
-    devices: int | tuple[int, ...] | str | None = key(
-        optional(either(whole(1), _GPUS, one_of("free"))),
+def _whole(value: Any) -> Any:
+    """1e4 counts as a whole number."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _require(test: Any) -> AfterValidator:
+    def check(value: Any) -> Any:
+        if not test(value):
+            raise ValueError
+        return value
+
+    return AfterValidator(check)
+
+
+def _between(least: int, most: int | None = None) -> Any:
+    limits = f"of at least {least}" if most is None else f"from {least} to {most:,}"
+    return Field(strict=True, ge=least, le=most or 2**63 - 1, title=f"a whole number {limits}")
+
+
+Whole = BeforeValidator(_whole)
+Count = Annotated[int, _between(1), Whole]
+Natural = Annotated[int, _between(0), Whole]
+Side = Annotated[int, _between(16, 256), Whole]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0, title="a number above 0")]
+NotNegative = Annotated[Number, Field(ge=0, title="a number of at least 0")]
+Share = Annotated[Number, Field(ge=0, le=1, title="a number from 0 to 1")]
+BelowOne = Annotated[Number, Field(ge=0, lt=1, title="a number from 0 to below 1")]
+Flag = Annotated[StrictBool, Field(title="true or false")]
+# YAML reads a folder called 2026 as a number.
+Text = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True, title="a path")]
+Network = Annotated[
+    dict[str, Any],
+    Field(title="a node with a _target_ such as my_nets.Critic"),
+    _require(lambda node: isinstance(node.get("_target_"), str)),
+]
+Gpus = Annotated[tuple[Natural, ...], _require(lambda gpus: 0 < len(gpus) == len(set(gpus)))]
+# One number where the sides are equal, so that equal sizes are equal configs.
+Size = Annotated[tuple[Side, Side], AfterValidator(lambda s: s[0] if s[0] == s[1] else s)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values, which are not checked."""
+        return self.model_copy(update=changes)
+
+
+class Open(Section):
+    """A section whose further keys are keywords for the user's class."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Parallel(Section):
+    name: Literal["single", "dp", "ddp"] = key("the mode; choose it with parallel=NAME")
+    devices: Annotated[int, _between(1, MOST_DEVICES), Whole] | Gpus | Literal["free"] | None = key(
         "devices on this node. null: 1 for single, else every GPU, or 2 CPU workers. "
         "free: one GPU that no other such run holds",
+        title=f"a count from 1 to {MOST_DEVICES}, a list of different GPU indices, free, or null",
     )
-    micro_batch: int | None = key(optional(whole(1)), "the most samples in one pass")
-    exact: bool = key(FLAG, "the same bits on any number of devices")
+    micro_batch: Count | None = key(
+        "the most samples in one pass; also the size of the slices, where a run has those",
+        title="a whole number of at least 1, or null",
+    )
+    exact: Flag = key("the same bits on any number of devices")
+    timeout: Positive = key(
+        "seconds without a sign of life from a rank, after which the job ends", default=120.0
+    )
 
 
-@dataclass(frozen=True)
-class Train:
-    iterations: int = key(whole(1), "generator updates in all")
-    batch_size: int = key(whole(1), "the global batch, over all devices")
-    critic_steps: int = key(whole(1), "critic updates for each generator update")
-    optimizer: str = key(
-        one_of("muon", "adam", "rmsprop"), "muon: orthogonalised steps for matrices, else Adam"
+class Train(Section):
+    iterations: Count = key("generator updates in all")
+    batch_size: Annotated[int, _between(1, MOST_BATCH), Whole] = key(
+        "the global batch, over all devices"
     )
-    lr: float = key(POSITIVE, "the learning rate")
-    generator_lr_factor: float = key(POSITIVE, "the generator's rate over lr", if_absent=1.0)
-    betas: tuple[float, float] = key(_BETAS, "Adam's betas; under muon, for biases and thin layers")
-    weight_decay: float = key(NOT_NEGATIVE, "weights shrink by lr times this; not under rmsprop")
-    decay: float = key(
-        SHARE,
-        "the last share of the run, over which the rate falls linearly towards 0",
+    critic_steps: Annotated[int, _between(1, 1000), Whole] = key(
+        "critic updates for each generator update"
     )
-    settle: float = key(
-        SHARE,
+    optimizer: Literal["muon", "adam", "rmsprop"] = key(
+        "muon: orthogonalised steps for matrices, else Adam"
+    )
+    lr: Positive = key("the learning rate")
+    generator_lr_factor: Positive = key("the generator's rate over lr", default=1.0)
+    betas: tuple[BelowOne, BelowOne] = key(
+        "Adam's betas; under muon, for biases and thin layers",
+        title="two numbers from 0 to below 1",
+    )
+    weight_decay: NotNegative = key("weights shrink by lr times this; not under rmsprop")
+    decay: Share = key("the last share of the run, over which the rate falls linearly towards 0")
+    settle: Share = key(
         "the share of lr at which decay stops lowering the critic's rate; from there the "
         "generator's falls with the cube of the iterations left. 0: both fall linearly to 0",
-        if_absent=0.0,
+        default=0.0,
     )
-    average: float = key(BELOW_ONE, "decay of the generator's moving average; 0: no averaging")
-    average_span: float = key(
-        number("above 0, and at most 1", lambda v: 0 < v <= 1),
+    average: BelowOne = key("decay of the generator's moving average; 0: no averaging")
+    average_span: Annotated[Number, Field(gt=0, le=1)] = key(
         "the average looks back over at most about this share of the run so far",
-        if_absent=0.1,
+        title="a number above 0, and at most 1",
+        default=0.1,
+    )
+    augment: tuple[Literal["flip", "color", "shift"], ...] = key(
+        "flip mirrors real images; color and shift change all that the critic sees",
+        title="a list out of flip, color and shift, such as [flip,shift], or []",
+        default=(),
     )
 
 
-@dataclass(frozen=True)
-class Loss:
-    name: str = key(one_of("gp", "clip"), "the loss; choose it with loss=NAME")
-    penalty_weight: float = key(NOT_NEGATIVE, "for gp: the penalty's weight")
-    clip: float | None = key(optional(POSITIVE), "for clip: the bound on the critic's weights")
-    tuned: bool = key(FLAG, "take the tuned penalty path where it is exact")
+class Loss(Open):
+    name: str = key("the loss; choose it with loss=NAME", title="a name")
+    target: str | None = key(
+        "your own loss class, in place of that",
+        alias="_target_",
+        title="MODULE.CLASS, or null",
+        default=None,
+    )
+    penalty_weight: NotNegative | None = key(
+        "the penalty's weight", title="a number of at least 0, or null"
+    )
+    clip: Positive | None = key(
+        "for clip: the bound on the critic's weights", title="a number above 0, or null"
+    )
+    tuned: Flag = key("take the penalty's shortcut; false gives the same gradients, more slowly")
 
 
-@dataclass(frozen=True)
-class Model:
-    generator: dict[str, Any] = key(NETWORK, "class and keywords; norm is none, group or batch")
-    critic: dict[str, Any] = key(NETWORK, "likewise; batch needs loss=clip")
-    latent_size: int = key(whole(1), "the length of a latent")
-    conditional: bool = key(FLAG, "train on the labels, to draw a chosen class")
-    pixel_range: tuple[float, float] = key(_RANGE, "what the generator puts out: sigmoid or tanh")
+class Model(Section):
+    generator: Network = key("class and keywords; norm is none, group or batch")
+    critic: Network = key("likewise; norm may also be spectral, and batch only without a penalty")
+    latent_size: Annotated[int, _between(1, 65_536), Whole] = key("the length of a latent")
+    conditional: Flag = key("train on the labels, to draw a chosen class")
+    pixel_range: Annotated[tuple[Number, Number], _require(lambda r: r in ((0, 1), (-1, 1)))] = key(
+        "what the generator puts out; found by trying it, if it ends in a sigmoid or a tanh",
+        title="[0,1] or [-1,1]",
+    )
 
 
-@dataclass(frozen=True)
-class Data:
-    name: str = key(one_of("mnist", "fashion_mnist", "folder"), "choose it with data=NAME")
-    root: str | None = key(optional(PATH), "where the files are. null: the cache, or a download")
-    download: bool = key(FLAG, "allow a download when data.root is null and the cache is empty")
-    size: int = key(whole(16, 128), "for folder: the side that images are resized and cropped to")
-    channels: int = key(one_of(1, 3), "for folder: grey or colour")
-    skip_corrupt: bool = key(FLAG, "for folder: list unreadable images and go on without them")
+class Data(Open):
+    name: Literal["mnist", "fashion_mnist", "cifar10", "folder", "array", "dataset"] = key(
+        "choose it with data=NAME"
+    )
+    target: str | None = key(
+        "for dataset: a class or function that gives a map-style Dataset",
+        alias="_target_",
+        title="MODULE.NAME, or null",
+        default=None,
+    )
+    root: Text | None = key(
+        "where the files are. null: the cache, or a download", title="a path, or null"
+    )
+    download: Flag = key("allow a download when data.root is null and the cache is empty")
+    size: Side | Size = key(
+        "what images are resized and cropped to; not for mnist and fashion_mnist",
+        title="a side from 16 to 256, or [height,width]",
+    )
+    channels: Annotated[int, Field(strict=True), _require(lambda c: c in (1, 3))] = key(
+        "grey or colour; likewise", title="1 or 3"
+    )
+    range: Annotated[tuple[Number, Number], _require(lambda r: r[0] < r[1])] | None = key(
+        "the values that are black and white, in images of more than 8 bits and in floats. "
+        "null: [0,1] for floats within that, else the set's lowest and highest",
+        title="[low,high] with low below high, or null",
+        default=None,
+    )
+    skip_corrupt: Flag = key("list unreadable images and go on without them")
 
 
-@dataclass(frozen=True)
-class Log:
-    every: int = key(whole(1), "iterations between logged costs")
-    sample_every: int = key(whole(0), "iterations between sample grids; 0: none")
-    evaluate_every: int = key(whole(0), "iterations between quality figures; 0: none")
-    evaluate_samples: int = key(whole(10), "the most samples that the quality figures use")
-    feature_model: str = key(PATH, "the Hugging Face model, or its folder, that scores other data")
-    gradients: bool = key(FLAG, "keep a running average of each channel's gradient")
+class Log(Section):
+    every: Count = key("iterations between logged costs")
+    sample_every: Natural = key("iterations between sample grids; 0: none")
+    evaluate_every: Natural = key("iterations between quality figures; 0: none")
+    evaluate_samples: Annotated[int, _between(10), Whole] = key(
+        "the most samples that the quality figures use"
+    )
+    feature_model: Text = key("the Hugging Face model, or its folder, that scores all but MNIST")
+    gradients: Flag = key("keep a running average of each channel's gradient")
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    every: int = key(whole(1), "iterations between checkpoints")
-    keep: int = key(whole(0), "numbered checkpoints kept beside last.pt and best.pt")
+class Checkpoint(Section):
+    every: Count = key("iterations between checkpoints")
+    keep: Natural = key("numbered checkpoints kept beside last.pt and best.pt")
 
 
-@dataclass(frozen=True)
-class Cuda:
-    tf32: bool = key(FLAG, "let float32 products round to TF32; off in exact mode and verify")
-    autotune: bool = key(FLAG, "let cuDNN time its algorithms; off in exact mode and verify")
+class Cuda(Section):
+    tf32: Flag = key("let float32 products round to TF32, which is quicker; off in exact mode")
+    autotune: Flag = key("let cuDNN time its algorithms, so that a run does not repeat; likewise")
 
 
-@dataclass(frozen=True)
-class Config:
+class Config(Section):
     parallel: Parallel
     train: Train
     loss: Loss
@@ -131,12 +215,21 @@ class Config:
     log: Log
     checkpoint: Checkpoint
     cuda: Cuda
-    seed: int = key(whole(0), "the first weights and every draw follow from it")
-    device: str = key(one_of("auto", "cpu", "cuda"), "auto: cuda if there is a GPU")
-    precision: str = key(one_of("fp32", "fp64", "bf16", "fp16"), "of the arithmetic")
-    threads: int | None = key(optional(whole(1)), "for each worker. null: the cores, shared out")
-    compile: bool = key(FLAG, "compile the step, in single and ddp")
-    resume: str | None = key(
-        optional(PATH), "a run folder or checkpoint, or auto: go on if hydra.run.dir holds one"
+    seed: Natural = key("the first weights and every draw follow from it")
+    device: Literal["auto", "cpu", "cuda", "mps"] = key("auto: a GPU if there is one")
+    precision: Literal["fp32", "fp64", "bf16", "fp16"] = key("of the arithmetic")
+    threads: Annotated[int, _between(1, 1024), Whole] | None = key(
+        "for each worker. null: the cores, shared out",
+        title="a whole number from 1 to 1,024, or null",
     )
-    trust: bool = key(FLAG, "let resume import the classes that the saved config names")
+    compile: Flag = key("run a whole iteration as one graph, in single and ddp")
+    resume: Text | None = key(
+        "a run folder or checkpoint, or auto: go on if hydra.run.dir holds one",
+        title="a run folder, a checkpoint, auto, or null",
+    )
+    init: Text | None = key(
+        "a run folder or checkpoint whose weights start this new run",
+        title="a run folder, a checkpoint, or null",
+        default=None,
+    )
+    trust: Flag = key("import the classes that a saved run names")

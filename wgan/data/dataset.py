@@ -11,8 +11,14 @@ class DataInfo:
     description: str
     fingerprint: str  # of pixels and labels, so that it survives a move to another folder
     channels: int
-    size: int
+    size: int | tuple[int, int]  # one number where the sides are equal, else height and width
     classes: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Of one image: channels, height, width."""
+        height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
+        return self.channels, height, width
 
 
 @dataclass(frozen=True)

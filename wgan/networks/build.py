@@ -65,16 +65,6 @@ def unused_keys(role: str, model: Model) -> list[str]:
     return [f"model.{role}.{key}" for key in node if key != "_target_" and not _accepts(make, key)]
 
 
-def require_trust(targets: dict[str, str], source: Path, consent: str) -> None:
-    """Refuse a saved config's classes from outside the package: importing one runs its code."""
-    foreign = [f"{key}={target}" for key, target in targets.items() if target not in SHIPPED]
-    if foreign:
-        raise UserError(
-            f"{source} names code from outside this package: {', '.join(foreign)}. "
-            f"Opening it would import and run that code. If you trust it, add {consent}."
-        )
-
-
 def _accepts(make: Any, key: str) -> bool:
     parameters = inspect.signature(make).parameters.values()
     return any(p.name == key or p.kind is p.VAR_KEYWORD for p in parameters)

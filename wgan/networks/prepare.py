@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from wgan.config import Config
 from wgan.data import DataInfo
-from wgan.data.draws import Stream, rng
+from wgan.draws import Stream, rng
 from wgan.errors import UserError
 from wgan.networks.build import SHIPPED, build_network, keywords_for, unused_keys
 from wgan.networks.pair import FP16_INNER_SCALE, Pair

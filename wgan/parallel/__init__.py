@@ -6,9 +6,9 @@ from torch import nn
 from wgan.config import Config
 from wgan.parallel.compiled import CompiledShare
 from wgan.parallel.ddp import Processes
+from wgan.parallel.devices import Layout
 from wgan.parallel.dp import Replicas
 from wgan.parallel.exact import Exact
-from wgan.parallel.layout import Layout
 from wgan.parallel.mode import Mode, Single
 from wgan.parallel.share import Share
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from wgan.data.draws import Batch
+from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
-from wgan.parallel.layout import Layout
+from wgan.parallel.devices import Layout
 from wgan.parallel.mode import Mode, pieces, shards
 
 

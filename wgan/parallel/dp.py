@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wgan.data.draws import Batch
+from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
 from wgan.parallel.mode import Mode, pieces, shards

@@ -12,7 +12,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from wgan.data.draws import Batch
+from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.networks.copies import copy_of
 from wgan.parallel.mode import Mode, pieces

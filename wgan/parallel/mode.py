@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
-from wgan.data.draws import Batch
+from wgan.draws import Batch
 from wgan.losses import Terms
-from wgan.parallel.layout import Layout
+from wgan.parallel.devices import Layout
 
 
 class Mode(ABC):

@@ -5,8 +5,8 @@ import zlib
 import torch
 
 from wgan import checkpoint
-from wgan.algorithm import Gan
 from wgan.errors import UserError
+from wgan.gan import Gan
 
 EXPLODED = 1e6  # healthy costs stay below the distance between two images, some hundreds at most
 LEAST_LOSS_SCALE = 2.0**-10

@@ -4,23 +4,15 @@ import time
 from contextlib import suppress
 
 from wgan import checkpoint, stop
-from wgan.algorithm import Gan
-from wgan.config import Config
 from wgan.data import Dataset, load_data
 from wgan.errors import UserError
-from wgan.networks.prepare import prepare_networks
-from wgan.parallel.layout import occupy
+from wgan.gan import Gan
 from wgan.parallel.world import World
+from wgan.prepare import set_up
 from wgan.quality import scored_during_training
 from wgan.run.health import Diverged, check_costs, check_weights
 from wgan.run.job import Job
 from wgan.run.recorder import Recorder, Silent, Summary
-
-
-def set_up(world: World, config: Config, data: Dataset) -> Gan:
-    """Iteration 0, on this process's devices."""
-    layout = occupy(config, world)
-    return Gan(config, data, prepare_networks(config, data.info)[0], layout)
 
 
 def train(world: World, job: Job, data: Dataset | None = None) -> Summary:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from wgan import checkpoint
-from wgan.algorithm import Gan
 from wgan.config import flatten, to_dict
 from wgan.data import Dataset
 from wgan.files import replace, writing
+from wgan.gan import Gan
 from wgan.model import Model
 from wgan.networks.copies import copy_of
-from wgan.parallel.layout import describe
+from wgan.parallel.devices import describe
 from wgan.pictures import to_png
 from wgan.quality import Judge, Unavailable, scored_during_training
 from wgan.run.best import Best
@@ -42,7 +42,7 @@ class Silent:
 class Recorder(Silent):
     def __init__(self, job: Job, gan: Gan, data: Dataset) -> None:
         self.job, self.gan, self.data, config = job, gan, data, job.config
-        self.model = Model(gan.average.network, config, data.info)
+        self.model = gan.model()
         self.views = Views(self.model, gan.networks, data)
         self.judge: Judge | None = None
 
@@ -128,7 +128,7 @@ class Recorder(Silent):
             generator.load_state_dict(saved["averaged_generator"])
         except RuntimeError:
             return None
-        model = Model(generator, self.job.config, self.data.info)
+        model = Model(generator, lambda: generator, self.job.config.model, self.data.info)
         return self.judge.score(model)["frechet_distance"]
 
 

@@ -1,0 +1,63 @@
+"""`wgan export`: the generator as a file that needs nothing of this package."""
+
+import io
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from wgan.errors import UserError
+from wgan.files import replace
+from wgan.model import load_model
+
+
+def main(run: Path, trust: bool, out: Path) -> None:
+    suffix = out.suffix.lower()
+    if suffix not in (".pt2", ".onnx"):
+        raise UserError(f"--out must end in .pt2 or .onnx: {out}")
+    if suffix == ".onnx" and not (find_spec("onnx") and find_spec("onnxscript")):
+        raise UserError('ONNX needs the extra: pip install ".[onnx]" in the clone. Or use .pt2.')
+    model = load_model(run, trust=trust, consent="--trust")
+
+    example = {"latents": torch.zeros(2, model.latent_size)}
+    if model.classes:
+        example["labels"] = torch.zeros(2, dtype=torch.int64)
+    batch = torch.export.Dim("batch")
+    shapes = {name: {0: batch} for name in example}
+    try:
+        program = torch.export.export(
+            model.generator, tuple(example.values()), dynamic_shapes=shapes
+        )
+        content = _as_pt2(program) if suffix == ".pt2" else _as_onnx(program, list(example))
+    except Exception as error:  # a user's class can hold anything, and torch raises many kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"torch cannot export this generator with a free batch size ({cause}). Its forward "
+            "must not branch on values or on the batch size; write x.shape[0], not len(x)."
+        ) from None
+    replace(out, content)
+    data, labels = model.data, " and labels N (int64)" if model.classes else ""
+    print(
+        f"Wrote {out}: latents N×{model.latent_size} (standard normal){labels} "
+        f"to images N×{data.channels}×{data.size}×{data.size} in [0, 1]"
+    )
+
+
+def _as_pt2(program: torch.export.ExportedProgram) -> bytes:
+    content = io.BytesIO()
+    torch.export.save(program, content)
+    return content.getvalue()
+
+
+def _as_onnx(program: torch.export.ExportedProgram, inputs: list[str]) -> bytes:
+    # The exporter's remarks are about its own internals.
+    for name in "torch.onnx", "onnxscript", "onnx_ir":
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        onnx = torch.onnx.export(
+            program, input_names=inputs, output_names=["images"], verbose=False
+        )
+    assert onnx is not None
+    return onnx.model_proto.SerializeToString()

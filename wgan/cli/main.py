@@ -1,0 +1,98 @@
+"""`wgan COMMAND`: the arguments, and the exit status."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from wgan import faults, stop
+from wgan.terminal import guard_streams, lost_output
+
+RUN_HELP = "a run folder, or a checkpoint file"
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    guard_streams()
+    try:
+        # Commands are imported late, since torch takes seconds.
+        if arguments[:1] in (["train"], ["verify"]):
+            status = _command(arguments[0])(arguments[1:])
+        else:
+            options = vars(_parser().parse_args(arguments))
+            command = _command(options.pop("command"))
+            with stop.unwinding():
+                status = command(**options)
+    except SystemExit as ended:
+        if ended.code:
+            raise
+        status = 0
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        status = 128 + signal.SIGINT
+    except Exception as error:
+        faults.report(error)
+        status = 1
+    sys.exit(status or int(lost_output()))
+
+
+def _command(name: str) -> Callable[..., int | None]:
+    return importlib.import_module(f"wgan.cli.{name}").main
+
+
+def _whole(text: str) -> int:
+    """1e4 counts as a whole number."""
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        if float(text).is_integer():
+            return int(float(text))
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("wgan", description="Train and use Wasserstein GANs.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("train", help="train; `wgan train --help` explains the keys")
+    commands.add_parser("verify", help="check that every mode trains as single does")
+
+    def on_a_run(name: str, purpose: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_argument("run", metavar="RUN", type=Path, help=RUN_HELP)
+        command.add_argument(
+            "--trust", action="store_true", help="import the generator class that the run names"
+        )
+        return command
+
+    sample = on_a_run("sample", "draw images")
+    sample.add_argument(
+        "--out",
+        type=Path,
+        required=True,
+        help=".png: a grid; .npz: an array; .gif: a walk between latents; no suffix: a folder",
+    )
+    sample.add_argument("--count", type=_whole, help="default: 100, or 10 for each class")
+    sample.add_argument("--seed", type=_whole, default=0)
+    sample.add_argument("--label", help="a class's name or number, for a conditional model")
+
+    evaluate = on_a_run("evaluate", "print quality figures")
+    evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
+    evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
+    evaluate.add_argument(
+        "--count",
+        type=_whole,
+        help="the most samples; default: as the run did; 1,000 at most but for MNIST",
+    )
+
+    export = on_a_run("export", "write the generator for use without this package")
+    export.add_argument("--out", type=Path, required=True, help="a .pt2 or .onnx file")
+
+    rank = commands.add_parser("rank", help="list the runs of a sweep, best first")
+    rank.add_argument(
+        "sweeps", metavar="SWEEP", type=Path, nargs="+", help="a folder with runs below it"
+    )
+    return parser

@@ -1,0 +1,126 @@
+"""`wgan sample`: images from a run, as a grid, an array, a folder or an animation."""
+
+import math
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from wgan.errors import UserError
+from wgan.files import replacing, writing
+from wgan.machine import fit_threads
+from wgan.model import Model, load_model
+from wgan.pictures import grid, to_bytes, to_image, to_png
+
+WAYPOINTS = 6
+FRAMES_BETWEEN = 12
+FRAME_MILLISECONDS = 80
+# The whole picture is in memory, and for a GIF every frame of it.
+MOST_PIXELS = {".png": 4e9, ".gif": 4e7}
+MOST_SAMPLES = 10**9
+
+
+def main(
+    run: Path, trust: bool, out: Path, count: int | None, seed: int, label: str | None
+) -> None:
+    suffix = out.suffix.lower()
+    if suffix not in (".png", ".npz", ".gif", ""):
+        raise UserError(f"--out must end in .png, .npz or .gif, or in nothing for a folder: {out}")
+    fit_threads()
+    model = load_model(run, trust=trust, consent="--trust")
+    rows = len(model.classes) if model.classes and label is None else None
+    count = 10 * (rows or 10) if count is None else count
+    most = int(MOST_PIXELS[suffix] / model.data.size**2) if suffix in MOST_PIXELS else MOST_SAMPLES
+    if count > most:
+        way_out = " A .npz or a folder takes more." if suffix in MOST_PIXELS else ""
+        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{way_out}")
+    labels = model.labels(count, label)
+    if seed < 0:  # now, before anything is written
+        raise UserError(f"--seed must be at least 0, not {seed}.")
+    if suffix == ".gif":
+        _write_animation(out, _walk(model, count, seed, labels, rows))
+    else:
+        with _progress_bar(count, "image") as bar:
+            batches = _counted(model.stream(count, seed, labels), bar.update)
+            if suffix == ".png":
+                picture = to_image(grid(batches, count, rows))
+                with replacing(out) as file:
+                    picture.save(file, "PNG")
+            elif suffix == ".npz":
+                data = model.data
+                _write_array(out, batches, (count, data.size, data.size, data.channels), labels)
+            else:
+                _write_folder(out, batches, count)
+    print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
+
+
+def _progress_bar(total: int, unit: str) -> "tqdm[NoReturn]":
+    return tqdm(desc="Sampling", total=total, unit=unit, delay=0.5, disable=None)
+
+
+def _counted(batches: Iterator[Tensor], advance: Callable[[int], object]) -> Iterator[Tensor]:
+    for batch in batches:
+        yield batch
+        advance(len(batch))
+
+
+def _write_animation(out: Path, frames: Iterator[Image.Image]) -> None:
+    drawn = []
+    with _progress_bar(WAYPOINTS * FRAMES_BETWEEN, "frame") as bar:
+        for frame in frames:
+            drawn.append(frame)
+            bar.update()
+    with replacing(out) as file:
+        drawn[0].save(
+            file, "GIF", save_all=True, append_images=drawn[1:], duration=FRAME_MILLISECONDS, loop=0
+        )
+
+
+def _write_array(
+    out: Path, batches: Iterator[Tensor], shape: tuple[int, ...], labels: Tensor | None
+) -> None:
+    """What `numpy.savez` would write, without holding the images in memory."""
+    with replacing(out) as file, zipfile.ZipFile(file, "w") as archive:
+        with archive.open("images.npy", "w", force_zip64=True) as entry:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(entry, header)
+            for batch in batches:
+                entry.write(to_bytes(batch).tobytes())
+        if labels is not None:
+            with archive.open("labels.npy", "w", force_zip64=True) as entry:
+                np.save(entry, labels.numpy())
+
+
+def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists already and is not an empty folder. Choose another --out.")
+    digits = max(6, len(str(count - 1)))
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):
+            path = out / f"{i:0{digits}d}.png"
+            try:  # not `replacing`, which would wait for the disk after each image
+                path.write_bytes(to_png(image))
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
+
+
+def _walk(
+    model: Model, count: int, seed: int, labels: Tensor | None, rows: int | None
+) -> Iterator[Image.Image]:
+    """A grid in which each cell travels a loop through its own latents."""
+    stops = torch.cat(list(model.latents(WAYPOINTS * count, seed))).split(count)
+    for here, there in zip(stops, stops[1:] + stops[:1], strict=True):
+        for frame in range(FRAMES_BETWEEN):
+            # On an arc, the latents stay standard normal; on a line they would shrink halfway.
+            angle = math.pi / 2 * frame / FRAMES_BETWEEN
+            latents = math.cos(angle) * here + math.sin(angle) * there
+            picture = grid(model.draw(latents.split(model.at_once), labels), count, rows)
+            yield to_image(picture)

@@ -1,0 +1,145 @@
+"""Plain dicts to a checked `Config`, with errors in the user's words, and back."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from wgan.config.schema import Config, Section
+from wgan.errors import UserError
+
+RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
+GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
+
+
+def parse(values: Mapping[str, Any]) -> Config:
+    try:
+        config = Config.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key is the likely cause of a missing one.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        raise _reworded(first["type"], first["loc"], values) from None
+    _check_together(config)
+    if config.loss.target:  # wherever the loss is named, it is the one that runs
+        return config.replace(loss=config.loss.replace(name=config.loss.target))
+    return config
+
+
+def to_dict(section: Section) -> dict[str, Any]:
+    """Only dicts, lists and scalars, as YAML and checkpoints hold them."""
+    return section.model_dump(mode="json", warnings=False)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested dicts as one dict with dotted keys."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+    """Each dotted key of the schema, with its field."""
+    for name, field in section.model_fields.items():
+        if field.description is None and field.annotation:
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + (field.alias or name), field
+
+
+def allowed(field: FieldInfo) -> str:
+    return field.title or " or ".join(get_args(field.annotation))
+
+
+def filled_in(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that `parse` supplies since these values lack them, as older configs do."""
+    given = flatten(values)
+    return {key: f.default for key, f in keys() if key not in given and not f.is_required()}
+
+
+def unknown_key(key: str) -> UserError:
+    known = [name for name, _ in keys()]
+    if key in known:
+        return UserError(f"{key} is not in this config file. Write +{key}=VALUE.")
+    if key.startswith(("model.generator.", "model.critic.")):
+        return UserError(f"{key} is not in the config. To add a keyword, write +{key}=VALUE.")
+    if key.startswith("hydra."):
+        return UserError(
+            f"{key} is not in Hydra's config, which --cfg hydra prints. "
+            f"To add it, write +{key}=VALUE."
+        )
+    if key == "n_trials":
+        return UserError(
+            f"{key} is not a config key. With sweep=optuna, write hydra.sweeper.{key}=VALUE."
+        )
+    if key == "sweep":  # its keys are Hydra's own, which --cfg job leaves out
+        return UserError(
+            "this config file has no group sweep to choose from. "
+            "Replace sweep=NAME with -m for a grid, or leave out --config-path."
+        )
+    if key in GROUPS:
+        return UserError(
+            f"this config file has no group {key} to choose from. Without --config-path, "
+            f"wgan train --cfg job {key}=NAME prints a whole config with your choice."
+        )
+    section = key.rpartition(".")[0]
+    siblings = [name for name in known if name.rpartition(".")[0] == section]
+    close = difflib.get_close_matches(key, known, n=1) or [
+        k for k in known if k.endswith(f".{key}")
+    ]
+    hint = f" Did you mean {close[0]}?" if close else ""
+    allowed = f" Allowed here: {', '.join(siblings)}." if siblings else ""
+    return UserError(f"{key} is not a config key.{hint}{allowed} --help explains them all.")
+
+
+def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError:
+    """`place` is pydantic's, and may go on past the key, into a list or a union."""
+    fields, key = dict(keys()), ""
+    for name in place:
+        key = f"{key}.{name}".lstrip(".")
+        if name not in values:
+            return UserError(
+                f"{key} is missing from the config. "
+                "Without --config-path, wgan train --cfg job prints a whole one."
+            )
+        values = values[name]
+        if key in fields:
+            is_gpu = key == "device" and str(values).startswith("cuda:")
+            hint = f" For that GPU, write parallel.devices=[{values[5:]}]." if is_gpu else ""
+            return UserError(f"{key} must be {allowed(fields[key])}, not {values!r}.{hint}")
+    if key in RECIPE_GROUPS and isinstance(values, Mapping):  # where Hydra puts a file's keys
+        return UserError(f"the first line of the {key}'s file must be: # @package _global_")
+    # Hydra takes model=NAME for a value where there is no such group.
+    if kind != "model_type" or key == "model":
+        return unknown_key(key)
+    way_out = f"Write {key}.name={values}" if f"{key}.name" in fields else "--help lists them"
+    return UserError(f"{key} is a group of keys, not {values!r}. {way_out}.")
+
+
+def _check_together(config: Config) -> None:
+    """Values that are fine alone, but not with each other."""
+    data, parallel = config.data, config.parallel
+    for name, section in ("loss", config.loss), ("data", data):
+        if section.model_extra and not section.target:
+            raise unknown_key(f"{name}.{next(iter(section.model_extra))}")
+    if data.name in ("folder", "array") and data.root is None:
+        raise UserError(f"data={data.name} needs data.root=PATH, where your images are.")
+    if (data.name == "dataset") != (data.target is not None):
+        raise UserError("data=dataset and data._target_=MODULE.NAME go together. Give both.")
+    if data.name in ("mnist", "fashion_mnist") and (data.size, data.channels) != (28, 1):
+        raise UserError(
+            f"data.size and data.channels are for data=folder and the like; {data.name} has 28 "
+            "and 1."
+        )
+    if config.compile and parallel.name == "dp":
+        raise UserError("compile=true works with parallel=single or ddp, not dp.")
+    if config.compile and parallel.exact:
+        raise UserError(
+            "compile=true cannot keep the promise of parallel.exact=true, because the compiler "
+            "chooses the order of sums for each machine. Turn one of them off."
+        )
