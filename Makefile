@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test bench install
+.PHONY: train test bench gpu-check install
 
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
@@ -11,6 +11,10 @@ test: .venv/.installed-dev
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# It installs nothing, so that it needs no network. `make gpu-check device=cpu` is a rehearsal.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(if $(device),device=$(device)) $(ARGS)
 
 install: .venv/.installed
 

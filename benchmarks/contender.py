@@ -1,43 +1,61 @@
 """One trainer in a process of its own, so that its allocator and its peak memory are its own.
 
 python -m benchmarks.contender textbook|wgan [KEY=VALUE ...] times one turn for each line of input.
+With -critic after the name, a turn is of the critic's updates alone.
 """
 
 import json
+import multiprocessing
 import resource
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from benchmarks.textbook import Textbook
-from wgan.config import Config, parse
-from wgan.config.compose import compose
-from wgan.data.published import load_subset
+from wgan.config import parse
+from wgan.config.compose import Command
+from wgan.data import DataInfo, Dataset
 from wgan.machine import usable_cores
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch
 from wgan.parallel.world import World
-from wgan.prepare import set_up
+from wgan.plan import Plan
+from wgan.prepare import prepare, set_up
 
 WARM_UP_STEPS = 3
-TURN_SECONDS = 0.7
+TURN_SECONDS = 0.5
 
 
-def serve(world: World, kind: str, config: Config) -> None:
-    data = load_subset()
-    if kind == "textbook":
+def plan_and_data(overrides: list[str]) -> tuple[Plan, Dataset]:
+    """Images of noise, which take as long as any others."""
+    asked = Command.of(overrides).resolved()
+    config = parse(asked.values)
+    info = DataInfo("noise", "noise", "", config.data.channels, config.data.size, ())
+    images = np.random.default_rng(0).integers(256, size=(5000, *info.shape), dtype=np.uint8)
+    return prepare(config, info, asked.chosen), Dataset(info, images, None)
+
+
+def serve(world: World, kind: str, plan: Plan, data: Dataset) -> None:
+    config, critic_alone = plan.config, kind.endswith("-critic")
+    if kind.startswith("textbook"):
         device = node_devices(config)[0]
         torch.set_num_threads(config.threads or usable_cores())
         torch.backends.cudnn.benchmark = config.cuda.autotune
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.cuda.tf32
-        step = Textbook(config, data, device).step
+        textbook = Textbook(config, data, device)
+        step: Callable[[], object] = textbook.critic_step if critic_alone else textbook.step
     else:
-        gan = set_up(world, config, data)
+        gan = set_up(world, plan, data)
         step, device = gan.step, gan.layout.device
+        if critic_alone:
+            step = lambda: gan.critic.update(gan.draws.for_critic(0, 0), config.train.lr)  # noqa: E731
 
     def seconds_each(steps: int) -> float:
         start = time.perf_counter()
@@ -110,8 +128,15 @@ def _answer(process: subprocess.Popen[bytes]) -> tuple[float, int]:
 if __name__ == "__main__":
     from benchmarks import contender  # workers find `serve` by its module's real name
 
-    asked = parse(compose(sys.argv[2:]))
-    if asked.parallel.name == "ddp":
-        launch(len(node_devices(asked)), contender.serve, sys.argv[1], asked)
+    name, words = sys.argv[1], sys.argv[2:]
+    if name.startswith("textbook"):  # elsewhere, so that this process keeps torch's own settings
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            planned, noise = pool.submit(contender.plan_and_data, words).result()
     else:
-        serve(World(), sys.argv[1], asked)
+        planned, noise = plan_and_data(words)
+    parallel = planned.config.parallel
+    if parallel.name == "ddp":
+        workers = len(node_devices(planned.config))
+        launch(workers, parallel.timeout, contender.serve, name, planned, noise)
+    else:
+        serve(World(), name, planned, noise)

@@ -10,13 +10,23 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.timed_run import timed_run
+import wgan
 from wgan import checkpoint
 
 PLOT = Path(__file__).parent.parent / "docs" / "images" / "same_experiment.png"
 QUIET = ["log.evaluate_every=0", "log.sample_every=0", *sys.argv[1:]]
 LAYOUTS = (("single", 1), ("dp", 1), ("ddp", 1), ("dp", 3), ("ddp", 3))
+
+
+def train(*overrides: str) -> tuple[dict[int, float], dict[str, torch.Tensor]]:
+    """The critic's cost at each logged iteration, and the tensors of the last checkpoint."""
+    with tempfile.TemporaryDirectory() as folder:
+        wgan.train(*overrides, f"hydra.run.dir={folder}")
+        curve = EventAccumulator(folder, {"scalars": 0}).Reload().Scalars("cost/D")
+        saved = torch.load(Path(folder, "checkpoints", "last.pt"))
+    return {event.step: event.value for event in curve}, dict(checkpoint.tensors(saved))
 
 
 def plot_large_batch() -> None:
@@ -26,7 +36,7 @@ def plot_large_batch() -> None:
     for axis, title, style in zip(axes, ("plain", "exact mode"), ([], exact), strict=True):
         for i, (mode, devices) in enumerate(LAYOUTS):
             layout = [f"parallel={mode}", f"parallel.devices={devices}"]
-            costs = timed_run([*large, *style, *layout]).scalars["cost/D"]
+            costs = train(*large, *style, *layout)[0]
             print(f"{title}, {mode} on {devices}: D cost {costs[200]:.6f}", flush=True)
             width = 5 - i if style else 1  # so that curves which coincide can all be seen
             axis.plot(list(costs), list(costs.values()), label=f"{mode} on {devices}", lw=width)
@@ -39,12 +49,8 @@ def plot_large_batch() -> None:
 def compare_long_runs() -> None:
     runs = []
     for mode, devices in ("single", 1), ("dp", 2), ("ddp", 3):
-        with tempfile.TemporaryDirectory() as folder:
-            layout = [f"parallel={mode}", f"parallel.devices={devices}", "parallel.exact=true"]
-            timed_run(
-                ["train.iterations=1000", "train.batch_size=64", *layout, *QUIET], Path(folder)
-            )
-            runs.append(dict(checkpoint.tensors(checkpoint.read(checkpoint.locate(Path(folder))))))
+        layout = [f"parallel={mode}", f"parallel.devices={devices}", "parallel.exact=true"]
+        runs.append(train("train.iterations=1000", "train.batch_size=64", *layout, *QUIET)[1])
         equal = sum(torch.equal(tensor, runs[0][name]) for name, tensor in runs[-1].items())
         print(f"1,000 iterations, {mode} on {devices}: {equal} of {len(runs[0])} tensors equal")
 

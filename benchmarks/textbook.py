@@ -9,43 +9,45 @@ from torch import Tensor, nn
 
 from wgan.config import Config
 from wgan.data import Dataset
-from wgan.networks.build import build_network
-from wgan.networks.convolution import ConvTranspose
-from wgan.networks.layers import FlattenPixels, UnflattenPixels
+from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
+from wgan.prepare import build_networks
 
 
-def stock(network: nn.Module) -> nn.Sequential:
+def stock(layer: nn.Module) -> nn.Module:
     """The same network from torch's own classes, which flatten in another order."""
-    layers: list[nn.Module] = []
-    for layer in network.modules():
-        if isinstance(layer, ConvTranspose):
-            layer.at_pace(1).__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
-        elif isinstance(layer, FlattenPixels):
-            layer = nn.Flatten()
-        elif isinstance(layer, UnflattenPixels):
-            layer = nn.Unflatten(1, (-1, layer.side, layer.side))
-        if not any(layer.children()) and type(layer) is not nn.Identity:
-            layers.append(layer)
-    return nn.Sequential(*layers)
+    if isinstance(layer, PacedTranspose):
+        layer.weight.detach().mul_(layer.pace)
+        layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
+    elif isinstance(layer, FlattenPixels):
+        return nn.Flatten()
+    elif isinstance(layer, UnflattenPixels):
+        return nn.Unflatten(1, (-1, *layer.size))
+    for name, child in layer.named_children():
+        setattr(layer, name, stock(child))
+    return layer
 
 
 class Textbook:
     def __init__(self, config: Config, data: Dataset, device: torch.device) -> None:
         self.config, self.device = config, device
         self.images = torch.from_numpy(data.images).to(device)
-        self.generator = stock(build_network("generator", config.model, data.info)).to(device)
-        self.critic = stock(build_network("critic", config.model, data.info)).to(device)
+        networks = build_networks(config, data.info)
+        self.generator = stock(networks.generator.network).to(device)
+        self.critic = stock(networks.critic.network).to(device)
         train = config.train
         self.for_generator = torch.optim.Adam(self.generator.parameters(), train.lr, train.betas)
         self.for_critic = torch.optim.Adam(self.critic.parameters(), train.lr, train.betas)
 
     def step(self) -> None:
-        batch = self.config.train.batch_size
         for _ in range(self.config.train.critic_steps):
-            real = self.images[torch.randint(len(self.images), (batch,), device=self.device)] / 255
-            eps = torch.rand(batch, 1, 1, 1, device=self.device)
-            self.update_critic(real, self.latents(), eps)
+            self.critic_step()
         self.update_generator(self.latents())
+
+    def critic_step(self) -> None:
+        batch, (low, high) = self.config.train.batch_size, self.config.model.pixel_range
+        real = self.images[torch.randint(len(self.images), (batch,), device=self.device)] / 255
+        eps = torch.rand(batch, 1, 1, 1, device=self.device)
+        self.update_critic(real * (high - low) + low if low else real, self.latents(), eps)
 
     def latents(self) -> Tensor:
         shape = (self.config.train.batch_size, self.config.model.latent_size)
@@ -59,7 +61,7 @@ class Textbook:
         penalty = ((gradient.flatten(1).norm(dim=1) - 1) ** 2).mean()
         cost = self.critic(fake).mean() - self.critic(real).mean()
         self.for_critic.zero_grad()
-        (cost + self.config.loss.penalty_weight * penalty).backward()
+        (cost + (self.config.loss.penalty_weight or 0) * penalty).backward()
         self.for_critic.step()
 
     def update_generator(self, z: Tensor) -> None:

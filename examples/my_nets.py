@@ -1,7 +1,7 @@
 """Your own networks. From the root of the clone:
 
 python train.py model.generator._target_=examples.my_nets.Generator \\
-    model.critic._target_=examples.my_nets.Critic model.pixel_range=[-1,1] train.lr=1e-3
+    model.critic._target_=examples.my_nets.Critic train.lr=1e-3
 """
 
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ class Generator(nn.Module):
 
 
 class Critic(nn.Sequential):
-    """Images to scores N×1. A Sequential of piecewise-linear layers gets the tuned penalty path."""
+    """Images to scores N×1."""
 
     def __init__(self, channels: int, size: int, width: int = 32) -> None:
         super().__init__(

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from wgan.data.idx import SETS, read_set
-from wgan.data.published import SUBSET_FILE, SUBSET_KEYS
+from wgan.data.mnist import SETS, SUBSET_FILE, SUBSET_KEYS, read_set
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wgan.data.idx import SETS, read_set
+from wgan.data.mnist import SETS, read_set
 from wgan.quality.classifier import WEIGHTS, DigitClassifier
 
 EPOCHS = 6

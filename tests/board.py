@@ -22,6 +22,17 @@ class Board:
             trials[row["name"]] = row["hparams"] | figures
         return trials
 
+    def columns(self):
+        """The HParams tab's settings and figures, in its order."""
+        answer = self._ask("hparams/experiment", json.dumps({"experimentName": ""}).encode())
+        settings = [info["name"] for info in answer.get("hparamInfos", [])]
+        return settings, [info["name"]["tag"] for info in answer.get("metricInfos", [])]
+
+    def overview(self):
+        """The Custom Scalars tab's charts by their title: each has its tags' patterns."""
+        categories = self._ask("custom_scalars/layout").get("category", [])
+        return {c["title"]: c["multiline"]["tag"] for each in categories for c in each["chart"]}
+
     def _ask(self, path, body=None):
         url = f"http://127.0.0.1:{self.port}/data/plugin/{path}"
         request = urllib.request.Request(url, body, {"Content-Type": "application/json"})

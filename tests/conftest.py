@@ -9,6 +9,7 @@ import torch
 
 from tests.board import Board
 from tests.harness import ROOT, Process, Result, arguments, free_port
+from wgan import stop
 from wgan.cli.main import main
 
 
@@ -17,12 +18,23 @@ def isolated(tmp_path_factory):
     """No test sees the user's cache, and processes that tests start can import tests.nets."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = str(ROOT)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("hub"))
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(request, monkeypatch):
+    """Only test_gpu.py sees a GPU, since the others compare their figures with a CPU's."""
+    if request.path.name != "test_gpu.py":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.set_num_threads(1)
+    stop._received.clear()
 
 
 @pytest.fixture

@@ -20,11 +20,12 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 
 from wgan import checkpoint
 from wgan.config import parse
-from wgan.config.compose import compose, key_of
-from wgan.data.published import load_subset
+from wgan.config.compose import Command, key_of
+from wgan.data.mnist import load_subset
+from wgan.parallel import launch
 from wgan.parallel.world import World
 from wgan.prepare import prepare, set_up
-from wgan.run.trace import compare, trace_run
+from wgan.run.verify import compare, first_gradients, trace_run
 
 ROOT = Path(__file__).parent.parent
 TRAIN = (sys.executable, ROOT / "train.py")
@@ -49,19 +50,36 @@ def arguments(*overrides):
     return [*given, *(o for o in SHORT if key_of(o) not in map(key_of, given))]
 
 
+def values_of(*overrides):
+    return Command.of(overrides).resolved().values
+
+
 @cache
 def config_of(*overrides):
+    return parse(values_of(*arguments(*overrides)))
+
+
+@cache
+def plan_of(*overrides):
     """As a new run on the MNIST subset would have it."""
-    config = parse(compose(arguments(*overrides)))
-    return prepare(config, subset().info, frozenset(map(key_of, overrides))).config
+    asked = Command.of(arguments(*overrides)).resolved()
+    return prepare(parse(asked.values), subset().info, asked.chosen)
 
 
 def gan_of(*overrides):
-    return set_up(World(), config_of(*overrides), subset())
+    return set_up(World(), plan_of(*overrides), subset())
 
 
 def trace_of(*overrides):
-    return trace_run(World(), config_of(*overrides), subset())
+    return trace_run(World(), plan_of(*overrides), subset())
+
+
+def gradients_of(*overrides):
+    return first_gradients(plan_of(*overrides), subset())
+
+
+def in_workers(count, function, *given):
+    return launch.launch(count, PATIENCE, function, *given)
 
 
 def gap(expected, actual):
@@ -70,6 +88,10 @@ def gap(expected, actual):
 
 def net(role, name):
     return f"model.{role}._target_=tests.nets.{name}"
+
+
+def own_loss(name):
+    return f"loss._target_=tests.nets.{name}"
 
 
 def last(run):
@@ -104,12 +126,17 @@ def curve(run, tag):
 
 
 def write_images(folder, count=12, classes=(), size=(20, 24), seed=0):
-    random = np.random.default_rng(seed)
-    for i in range(count):
+    for i, picture in enumerate(pictures(count, size, seed)):
         path = Path(folder, classes[i % len(classes)] if classes else "", f"{i:02d}.png")
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(random.integers(256, size=(*size, 3), dtype=np.uint8)).save(path)
+        Image.fromarray(picture).save(path)
     return Path(folder).resolve()
+
+
+def pictures(count=12, size=(20, 24), seed=0):
+    """Those of `write_images`, N×H×W×3."""
+    random = np.random.default_rng(seed)
+    return np.stack([random.integers(256, size=(*size, 3), dtype=np.uint8) for _ in range(count)])
 
 
 def write_feature_model(folder):

@@ -1,10 +1,15 @@
-"""Networks as users write them, good and bad."""
+"""Networks and losses as users write them, good and bad."""
 
 import os
+import random
+import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
+
+import wgan
 
 
 class Generator(nn.Module):
@@ -100,10 +105,10 @@ class Failing(Critic):
 
 
 class Greedy(Critic):
-    """Asks for more memory than any machine has, on batches larger than the trial's."""
+    """Asks for more memory than any machine has, in training's larger passes."""
 
     def forward(self, x):
-        if len(x) > 5:
+        if len(x) > 10:
             torch.empty(2**60, dtype=torch.uint8)
         return super().forward(x)
 
@@ -136,3 +141,172 @@ class Functional(Critic):
 class OnceOnly(Critic):
     def features(self, x):
         return nn.functional.hardsigmoid(super().features(x))
+
+
+class Misshapen(Generator):
+    def forward(self, z):
+        return super().forward(z)[..., 1:]
+
+
+class QuietlyNoisy(Generator):
+    """The strength of its noise starts at zero, so its first outputs show none."""
+
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.strength = nn.Parameter(torch.zeros(()))
+
+    def forward(self, z):
+        return super().forward(z + self.strength * torch.randn_like(z))
+
+
+class NoisyByOthers(Generator):
+    def forward(self, z):
+        return super().forward(z * random.uniform(0.5, 1) + z.new_tensor(np.random.rand(*z.shape)))
+
+
+class Clocked(Generator):
+    def forward(self, z):
+        return super().forward(z + time.perf_counter_ns() % 1000 / 1000)
+
+
+class Reassigning(Generator):
+    """A running mean that it puts in its buffer's place, and then uses."""
+
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.register_buffer("mean", torch.zeros(latent_size))
+
+    def forward(self, z):
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * z.detach().mean(0)
+        return super().forward(z - self.mean)
+
+
+class Grouping(Critic):
+    """Minibatch deviation, which takes only multiples of 4, behind a weight that starts at zero."""
+
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.gain = nn.Parameter(torch.zeros(()))
+
+    def features(self, x):
+        features = super().features(x)
+        spread = features.view(4, -1, features.shape[1]).var(0).mean(1, keepdim=True)
+        return features + self.gain * spread.repeat(4, 1)
+
+
+class Heads(nn.Module):
+    """One for each class. A small batch does not reach them all."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.heads = nn.ModuleList(nn.Linear(784, 1) for _ in range(classes))
+
+    def forward(self, x, y):
+        device = next(self.parameters()).device
+        pairs = zip(x.to(device).flatten(1), y.tolist(), strict=True)
+        return torch.cat([self.heads[label](row) for row, label in pairs])
+
+
+class Defaults(Critic):
+    def __init__(self, size, channels, norm, filters=3):
+        super().__init__(size, channels, filters)
+
+
+class Slow(Critic):
+    """Rank 1 sleeps through one pass."""
+
+    calls = 0
+
+    def forward(self, x):
+        Slow.calls += 1
+        time.sleep(8 * (os.environ.get("RANK") == "1" and Slow.calls == 8))
+        return super().forward(x)
+
+
+class PickyWorker(Critic):
+    def forward(self, x):
+        if "RANK" in os.environ and x.dtype == torch.float32 and len(x) == 11:
+            raise ValueError("not in a worker's exact row")
+        return super().forward(x)
+
+
+class Dead(Critic):
+    def features(self, x):
+        return (super().features(x) - 2).relu()
+
+
+def frozen(*layers):
+    return nn.Sequential(*layers).eval().requires_grad_(False)
+
+
+def FrozenCritic():
+    body = frozen(nn.Conv2d(1, 4, 4, 4), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout())
+    return nn.Sequential(body, nn.Flatten(), nn.Linear(196, 1))
+
+
+def TutorialGenerator(latent_size):
+    return nn.Sequential(nn.ConvTranspose2d(latent_size, 1, 28), nn.Tanh())
+
+
+def TutorialCritic():
+    return nn.Sequential(nn.Conv2d(1, 4, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(4, 1, 14))
+
+
+def DenseCritic():
+    return nn.Sequential(nn.Linear(784, 8), nn.LeakyReLU(0.2), nn.Linear(8, 1))
+
+
+class OneSided(wgan.Loss):
+    def __init__(self, penalty_weight):
+        super().__init__()
+        self.weight = penalty_weight
+
+    def critic(self, D, real, fake, eps):
+        x = torch.lerp(fake, real, eps).requires_grad_()
+        (slope,) = torch.autograd.grad(D(x).sum(), x, create_graph=True)
+        penalty = (slope.flatten(1).norm(dim=1) - 1).relu().square()
+        return {"cost": D(fake) - D(real) + self.weight * penalty, "penalty": penalty}
+
+
+class Plain(wgan.Loss):
+    def critic(self, D, real, fake, eps):
+        return {"cost": D(fake) - D(real)}
+
+
+class InstanceNoise(Plain):
+    def critic(self, D, real, fake, eps):
+        return super().critic(D, real + torch.randn_like(real), fake, eps)
+
+
+class Averaged(Plain):
+    """Relativistic, against the batch's mean."""
+
+    def critic(self, D, real, fake, eps):
+        return {"cost": nn.functional.softplus(D(fake) - D(real).mean())}
+
+
+class Anchored(Plain):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("anchor", torch.zeros(()))
+
+    def critic(self, D, real, fake, eps):
+        self.anchor.lerp_(D(real).detach().mean(), 0.1)
+        return {"cost": (D(fake) + self.anchor.clone()).square() - D(real)}
+
+
+class Meaned(Plain):
+    def critic(self, D, real, fake, eps):
+        return {"cost": (D(fake) - D(real)).mean()}
+
+
+class Backing(Plain):
+    def critic(self, D, real, fake, eps):
+        D(real).sum().backward()
+        return super().critic(D, real, fake, eps)
+
+
+class Bare(Plain):
+    def generator(self, D, real, fake):
+        return -D(fake)

@@ -6,14 +6,14 @@ import torch
 import yaml
 
 import wgan as package
-from tests.harness import ROOT, last, net, summary
+from tests.harness import ROOT, gap, last, net, own_loss, summary
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def test_a_checkpoint_is_plain(train):
     saved = last(train("parallel=dp", "log.gradients=true"))
-    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (3, 4, 0)
+    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (4, 4, 0)
     assert all(not key.startswith("module.") for key in (*saved["generator"], *saved["critic"]))
     assert all(tensor.is_contiguous() for tensor in saved["critic"].values())
     assert all(average.any() for average in saved["gradient_averages"].values())
@@ -25,7 +25,9 @@ def test_the_disk_holds_a_bounded_number(train):
     assert names == ["0000008.pt", "0000009.pt", "last.pt"]
 
 
-@pytest.mark.parametrize(("version", "factor", "settle"), [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5)])
+@pytest.mark.parametrize(
+    ("version", "factor", "settle"), [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5), (4, 0.3, 0.5)]
+)
 def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     """Each fixture is from its format's first release, and must never be written again."""
     path = FIXTURES / f"format_{version}.pt"
@@ -67,7 +69,7 @@ DAMAGE = {
     "damaged": flip_a_byte,
     "not a wgan checkpoint": lambda path: torch.save({"weight": torch.ones(1)}, path),
     "more than plain tensors": lambda path: torch.save(Payload(), path),
-    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 4}, path),
+    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 5}, path),
     "no config": lambda path: torch.save({"format": 1, "iteration": 4}, path),
     "does not exist": Path.unlink,
 }
@@ -108,3 +110,30 @@ def test_a_path_through_this_package_is_no_consent(train, refused):
     saved["config"]["model"]["generator"] = {"_target_": "wgan.files.replace"}
     torch.save(saved, "theirs.pt")
     refused("--trust", "sample", "theirs.pt", "--out", "x.png")
+
+
+def test_a_saved_loss_or_critic_needs_consent_only_where_it_runs(train, refused):
+    run = train(own_loss("OneSided"), net("critic", "Critic"))
+    refused("loss._target_=tests.nets.OneSided.*trust=true", "train", f"resume={run}")
+    model = package.load(run)
+    assert model.sample(1).shape == (1, 1, 28, 28)
+    with pytest.raises(package.UserError, match=r"tests\.nets\.Critic.*trust=True"):
+        model.critic  # noqa: B018
+
+
+def test_an_unknown_training_key_does_not_keep_a_model_from_being_used(train, wgan, refused):
+    saved = last(run := train())
+    saved["config"]["train"]["of_a_later_release"] = saved["config"]["log"]["likewise"] = 1
+    torch.save(saved, "later.pt")
+    assert torch.equal(package.load("later.pt").sample(2), package.load(run).sample(2))
+    assert wgan("evaluate", "later.pt", "--count", 20).status == 0
+    refused("newer wgan.*of_a_later_release", "train", "resume=later.pt", "train.iterations=5")
+
+
+def test_own_networks_of_format_3_go_on_as_they_trained(wgan):
+    """With noise and dropout and no slices, and with a spare layer that had no optimiser state."""
+    path = FIXTURES / "format_3_own.pt"
+    result = wgan("train", f"resume={path}", "trust=true", "threads=1", "hydra.run.dir=run")
+    assert result.status == 0 and "began without slices" in result.output, result.output
+    expected = torch.load(FIXTURES / "format_3_own_critic.pt", weights_only=True)
+    assert gap(expected, last("run")["critic"]) < 1e-8

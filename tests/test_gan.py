@@ -1,16 +1,16 @@
+import json
+
 import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.harness import config_of, gan_of, gap, net, subset, trace_of
+from tests.harness import ROOT, config_of, gan_of, gap, gradients_of, net, plan_of, subset, trace_of
 from wgan.gan import Gan, learning_rates
-from wgan.networks.prepare import prepare_networks
-from wgan.optim import RMSprop
 from wgan.parallel import Layout
 from wgan.parallel.world import World
-from wgan.run.trace import first_gradients
+from wgan.prepare import build_networks
 
 
 def test_a_seed_repeats_and_another_differs():
@@ -30,7 +30,8 @@ def test_the_players_step_at_the_scheduled_rates(schedule, critic, generator):
     common = ("train.iterations=100", "train.lr=1", "train.generator_lr_factor=0.1")
     gan, rates = gan_of(*common, *schedule.split()), {"critic": [], "generator": []}
     for role, player in gan.players.items():
-        player.optimizer.step = rates[role].append
+        group = player.optimizer.param_groups[0]
+        player.optimizer.step = lambda role=role, group=group: rates[role].append(group["lr"])
     for gan.iteration in 0, 50, 75, 90, 99:
         gan.step()
     assert rates["critic"] == pytest.approx(critic)
@@ -64,7 +65,7 @@ def test_the_average_warms_up(decay, span, first):
     weight = gan.generator.weights[0]
     before = weight.detach().clone()
     gan.step()
-    averaged = next(gan.average.network.parameters())
+    averaged = next(gan.average.parameters())
     torch.testing.assert_close(averaged, first * before + (1 - first) * weight.detach())
 
 
@@ -72,7 +73,7 @@ def test_clipping_bounds_the_critic_and_uses_rmsprop():
     gan = gan_of("loss=clip", "loss.clip=0.02")
     gan.step()
     assert max(float(w.detach().abs().max()) for w in gan.critic.weights) == pytest.approx(0.02)
-    assert isinstance(gan.critic.optimizer, RMSprop)
+    assert isinstance(gan.critic.optimizer, torch.optim.RMSprop)
 
 
 def test_gradient_averages_are_those_of_a_hook_on_the_output():
@@ -83,7 +84,7 @@ def test_gradient_averages_are_those_of_a_hook_on_the_output():
     def watch(layer, inputs, output):
         output.register_hook(lambda gradient: sums.append(gradient.detach().sum((0, 2, 3))))
 
-    gan.networks.critic.conv.register_forward_hook(watch)
+    gan.critic.network.conv.register_forward_hook(watch)
     expected = 0
     for iteration in range(2):
         sums.clear()
@@ -91,14 +92,14 @@ def test_gradient_averages_are_those_of_a_hook_on_the_output():
         expected = 0.99 * expected + 0.01 * sum(sums[1:])  # the first is the penalty's inner pass
     torch.testing.assert_close(gan.gradient_averages()["critic.conv"], expected)
     assert "conv.bias" not in gan.state_dict()["critic"]
-    assert not gan.networks.critic.conv.bias.any()
+    assert not gan.critic.network.conv.bias.any()
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("extra", [(), ("loss.tuned=false",), ("model.conditional=true",)])
 def test_half_precision_gradients_are_close_to_float32(precision, extra):
-    expected = first_gradients(config_of(*extra), subset())
-    actual = first_gradients(config_of(f"precision={precision}", *extra), subset())
+    expected = gradients_of(*extra)
+    actual = gradients_of(f"precision={precision}", *extra)
     assert gap(expected, actual) > 0
     for role in "critic", "generator":
         a, b = (torch.cat([g[k].flatten() for k in g if role in k]) for g in (expected, actual))
@@ -117,7 +118,7 @@ def test_half_precision_trains(precision):
     for _ in range(40):
         gan.step()
     assert error() < before / 2
-    assert all(term.dtype == torch.float32 for term in gan.critic.terms[0].values())
+    assert all(term.dtype == torch.float32 for term in gan.terms["critic"][0].values())
 
 
 class HostWatch(TorchDispatchMode):
@@ -141,12 +142,15 @@ class HostWatch(TorchDispatchMode):
         ("loss=clip", "model.generator.norm=batch"),
         ("experiment=paper", "parallel.micro_batch=4", "train.critic_steps=1"),
         ("parallel.exact=true",),
+        ("loss=r3gan", "train.augment=[flip,color,shift]"),
     ],
 )
 def test_a_step_never_waits_for_the_device(overrides):
     """A meta tensor has no values, so any attempt to read one raises."""
-    config, layout = config_of(*overrides), Layout((torch.device("meta"),), 1, World())
-    gan = Gan(config, subset(), prepare_networks(config, subset().info)[0], layout)
+    plan, layout = plan_of(*overrides), Layout((torch.device("meta"),), 1, World())
+    networks = build_networks(plan.config, subset().info)
+    networks.tune(channels_last=True, one_pass=plan.traits.one_pass)
+    gan = Gan(plan, subset(), networks, layout)
     with HostWatch() as watch:
         gan.step()
     assert not watch.strays
@@ -159,6 +163,19 @@ def test_the_paper_recipe_is_the_papers():
     assert gan.config.train.generator_lr_factor == 1
     assert sum(weight.numel() for weight in gan.networks.parameters()) == 2_584_322
     assert not any(isinstance(m, nn.GroupNorm | nn.LayerNorm) for m in gan.networks.modules())
-    layer, x = gan.networks.generator.layers[4], torch.randn(2, 256, 4, 4)
+    layer, x = gan.generator.network.layers[4], torch.randn(2, 256, 4, 4)
     eight = nn.functional.conv_transpose2d(x, layer.weight, layer.bias, 2, 2, 1)
     torch.testing.assert_close(layer(x), eight[..., :7, :7])
+
+
+RELEASED = json.loads((ROOT / "tests" / "fixtures" / "released_costs.json").read_text())
+
+
+@pytest.mark.parametrize("overrides", RELEASED)
+def test_each_shipped_model_trains_as_in_release_0_1(overrides):
+    """The costs at iteration 5. CPUs differ in the last bits of the first weights."""
+    trace = trace_of(
+        "precision=fp64", "train.batch_size=6", "train.iterations=5", *overrides.split()
+    )
+    found = {name: float(trace[f"{name} at iteration 5"]) for name in RELEASED[overrides]}
+    assert found == pytest.approx(RELEASED[overrides], abs=1e-4)

@@ -1,3 +1,4 @@
+import math
 from itertools import pairwise
 
 import pytest
@@ -5,42 +6,72 @@ import torch
 from torch import nn
 
 from benchmarks.textbook import Textbook
-from tests.harness import config_of, gan_of, subset
-from wgan.losses import GradientPenaltyLoss
-from wgan.networks import Pair
-from wgan.networks.convolution import ConvTranspose
-from wgan.networks.layers import FlattenPixels, UnflattenPixels
+from examples.hinge import Hinge
+from tests.harness import config_of, gan_of, gap, gradients_of, own_loss, subset
+from wgan import losses
+from wgan.networks.build import Adapter
+from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
+from wgan.objective import BoundCritic, Networks
+
+# With the critic below, real images score 1 and fakes -2 times the slope's share of 3.
+REAL, FAKE = torch.full((5, 3, 2, 2), 12**-0.5 / 3), torch.full((5, 3, 2, 2), -2 * 12**-0.5 / 3)
 
 
-def terms_for(weight, tuned, penalty_weight=10.0):
-    critic = nn.Sequential(nn.Flatten(), nn.Linear(12, 1))
-    critic[1].weight.data = weight
-    generator = nn.Sequential(nn.Linear(2, 12), nn.Unflatten(1, (3, 2, 2)))
-    loss = GradientPenaltyLoss(Pair(generator, critic, tuned=tuned), penalty_weight)
-    images = torch.randint(256, (5, 3, 2, 2), dtype=torch.uint8)
-    return loss, loss(images, torch.randn(5, 2), torch.rand(5, 1, 1, 1))
+def terms_for(loss, slope, tuned=True):
+    """Both costs' terms under a linear critic whose gradient has that norm."""
+    critic = nn.Sequential(nn.Flatten(), nn.Linear(12, 1, bias=False))
+    nn.init.constant_(critic[1].weight, slope * 12**-0.5)
+    adapter = Adapter(critic, (3, 2, 2), (), shipped=False)
+    networks = Networks(adapter, adapter, loss)
+    if tuned:
+        networks.tune(channels_last=True, one_pass=True)
+    D = BoundCritic(networks, None)
+    return critic, loss.critic(D, REAL, FAKE, torch.rand(5, 1, 1, 1)), loss.generator(D, REAL, FAKE)
+
+
+def softplus(x):
+    return math.log(1 + math.exp(x))
 
 
 @pytest.mark.parametrize("tuned", [False, True])
-def test_a_linear_critic_of_norm_3_has_penalty_4(tuned):
-    _, terms = terms_for(3 * nn.functional.normalize(torch.randn(1, 12)), tuned)
-    torch.testing.assert_close(terms["gradient_norm"], torch.full((5,), 3.0))
-    torch.testing.assert_close(terms["penalty"], torch.full((5,), 4.0))
-    torch.testing.assert_close(terms["cost"], 40 - terms["wasserstein"])
+@pytest.mark.parametrize(
+    ("loss", "slope", "critic", "generator"),
+    [
+        (losses.GradientPenalty(10), 3, {"gradient_norm": 3, "penalty": 4, "cost": 40 - 3}, 2),
+        (losses.GradientPenalty(10), 0.5, {"penalty": 0.25, "wasserstein": 0.5, "cost": 2}, 1 / 3),
+        (losses.LipschitzPenalty(10), 3, {"penalty": 4, "cost": 40 - 3}, 2),
+        (losses.LipschitzPenalty(10), 0.5, {"penalty": 0, "cost": -0.5}, 1 / 3),
+        (losses.R1(10), 3, {"penalty": 9, "cost": softplus(-1) + softplus(-2) + 45}, softplus(2)),
+        (losses.R3GAN(10), 3, {"penalty": 18, "cost": softplus(-3) + 90}, softplus(3)),
+        (losses.WeightClipping(1), 3, {"wasserstein": 3, "cost": -3}, 2),
+        (Hinge(10), 0.75, {"hinge": 0.75 + 0.5, "cost": 1.25 + 5.625}, 0.5),
+    ],
+)
+def test_known_answers(loss, slope, critic, generator, tuned):
+    _, of_critic, of_generator = terms_for(loss, slope, tuned)
+    for name, expected in critic.items():
+        assert of_critic[name].tolist() == pytest.approx([expected] * 5, abs=1e-4), name
+    assert of_generator["cost"].tolist() == pytest.approx([generator] * 5, abs=1e-4)
 
 
 @pytest.mark.parametrize("tuned", [False, True])
 def test_a_zero_input_gradient_gives_finite_gradients(tuned):
-    loss, terms = terms_for(torch.zeros(1, 12), tuned)
+    critic, terms, _ = terms_for(losses.GradientPenalty(10), 0, tuned)
     terms["cost"].mean().backward()
     assert terms["penalty"].tolist() == [1.0] * 5
-    assert all(w.grad.isfinite().all() for w in loss.networks.critic.parameters())
+    assert all(w.grad.isfinite().all() for w in critic.parameters())
 
 
 @pytest.mark.parametrize("tuned", [False, True])
 def test_the_inner_gradient_touches_no_grad(tuned):
-    loss, _ = terms_for(torch.ones(1, 12), tuned)
-    assert all(weight.grad is None for weight in loss.parameters())
+    critic, _, _ = terms_for(losses.GradientPenalty(10), 1, tuned)
+    assert all(weight.grad is None for weight in critic.parameters())
+
+
+def test_a_users_loss_trains_the_convolutions_as_ours_does():
+    ours = gradients_of("precision=fp64", "loss=lp")
+    assert gap(ours, gradients_of("precision=fp64", own_loss("OneSided"))) < 1e-10
+    assert ours["the gradient of critic.0.weight"].any()
 
 
 def as_stock(network, what):
@@ -48,7 +79,7 @@ def as_stock(network, what):
     layers = [layer for layer in network.modules() if not any(layer.children())]
     tensors = {weight: getattr(weight, what) for weight in network.parameters()}
     for layer in layers:
-        if isinstance(layer, ConvTranspose):
+        if isinstance(layer, PacedTranspose):
             factor = layer.pace if what == "data" else 1 / layer.pace
             tensors[layer.weight] = factor * tensors[layer.weight]
     for layer, after in pairwise(layers):
@@ -58,7 +89,10 @@ def as_stock(network, what):
         if isinstance(layer, UnflattenPixels):
             for w in [m for m in layers if isinstance(m, nn.Linear)][-1].parameters():
                 tensors[w] = (
-                    tensors[w].unflatten(0, (layer.side**2, -1)).transpose(0, 1).flatten(0, 1)
+                    tensors[w]
+                    .unflatten(0, (math.prod(layer.size), -1))
+                    .transpose(0, 1)
+                    .flatten(0, 1)
                 )
     return tensors.values()
 
@@ -69,12 +103,13 @@ def test_gradients_are_those_of_the_textbook_loop(recipe):
     overrides = (*recipe, "precision=fp64", "train.batch_size=3")
     gan = gan_of(*overrides)
     textbook = Textbook(config_of(*overrides), subset(), torch.device("cpu"))
-    images, z, eps = gan.draws.for_critic(0, 0)
+    drawn = gan.draws.for_critic(0, 0)
+    images, z, eps = drawn[:3]
     assert len(set(eps.flatten().tolist())) == 3
 
     for role, batch, update in (
-        ("critic", (images, z, eps), lambda: textbook.update_critic(images.double() / 255, z, eps)),
-        ("generator", (z,), lambda: textbook.update_generator(z)),
+        ("critic", drawn, lambda: textbook.update_critic(images.double() / 255, z, eps)),
+        ("generator", drawn._replace(eps=None), lambda: textbook.update_generator(z)),
     ):
         for name, player in gan.players.items():
             theirs = getattr(textbook, name).double().parameters()

@@ -5,13 +5,13 @@ import torch
 from torch import nn
 
 from tests.harness import config_of
-from wgan.optim import OPTIMIZERS, Muon
+from wgan.optim import Muon, load_moments, optimizer_for
 
 
 def change_of(gradient, memory_format=torch.contiguous_format, weight_decay=0.0):
     weight = nn.Parameter(torch.ones_like(gradient, memory_format=memory_format))
     weight.grad = gradient.clone()
-    Muon([weight], config_of(f"train.weight_decay={weight_decay}").train).step(1.0)
+    Muon([weight], lr=1.0, weight_decay=weight_decay).step()
     return 1 - weight.detach()
 
 
@@ -19,25 +19,26 @@ def change_of(gradient, memory_format=torch.contiguous_format, weight_decay=0.0)
 def test_the_steps_and_the_saved_state_are_those_of_torchs_class(name):
     """Checkpoints hold that state. The last weight never has a gradient."""
     torch.manual_seed(0)
-    train = config_of("train.betas=[0.5,0.9]", "train.weight_decay=0.1").train
+    config = config_of(f"train.optimizer={name}", "train.betas=[0.5,0.9]", "train.weight_decay=0.1")
     ours = [nn.Parameter(torch.randn(shape)) for shape in [(4, 3, 2, 2), (5,), (2,)]]
     theirs = copy.deepcopy(ours)
     ours[0].data = ours[0].data.contiguous(memory_format=torch.channels_last)
     stock = (
-        torch.optim.AdamW(theirs, 0.01, train.betas, weight_decay=0.1)
+        torch.optim.AdamW(theirs, 0.01, config.train.betas, weight_decay=0.1)
         if name == "adam"
         else torch.optim.RMSprop(theirs, 0.01)
     )
     for _ in range(3):
-        optimizer = OPTIMIZERS[name](ours, train)
-        optimizer.load(stock.state_dict()["state"])
+        optimizer = optimizer_for(ours, config)
+        load_moments(optimizer, copy.deepcopy(stock.state_dict()["state"]))
+        optimizer.param_groups[0]["lr"] = 0.01
         for a, b in zip(ours[:2], theirs, strict=False):
             b.grad = torch.randn(b.shape)
             a.grad = torch.empty_like(a).copy_(b.grad)
-        optimizer.step(0.01)
+        optimizer.step()
         stock.step()
         torch.testing.assert_close(ours, theirs)
-        torch.testing.assert_close(optimizer.moments, stock.state_dict()["state"])
+        torch.testing.assert_close(optimizer.state_dict()["state"], stock.state_dict()["state"])
 
 
 @pytest.mark.parametrize("shape", [(16, 40), (50, 20), (32, 32)])
@@ -64,3 +65,13 @@ def test_a_zero_gradient_leaves_only_the_weight_decay():
 def test_thin_weights_step_as_in_adam(shape):
     gradient = torch.randn(shape).double()
     torch.testing.assert_close(change_of(gradient), gradient.sign(), atol=1e-4, rtol=0)
+
+
+def test_matrices_step_together_as_they_do_alone():
+    torch.manual_seed(0)
+    gradients = [torch.randn(shape).double() for shape in [(16, 40), (50, 20), (70, 80), (90, 70)]]
+    weights = [nn.Parameter(torch.ones_like(gradient)) for gradient in gradients]
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient.clone()
+    Muon(weights, lr=1.0, weight_decay=0.0).step()
+    torch.testing.assert_close([1 - w.detach() for w in weights], list(map(change_of, gradients)))

@@ -1,24 +1,48 @@
-"""WGAN-GP, the same experiment on any number of devices. `load` is the public Python API."""
+"""WGAN-GP, the same experiment on any number of devices. docs/python.md describes this API.
+
+Everything is imported late: torch takes seconds, and `--help` or a typo needs none of it.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wgan.errors import UserError
 
 if TYPE_CHECKING:
     from os import PathLike
 
+    import torch
+
+    from wgan.losses import Loss
     from wgan.model import Model
 
-__all__ = ["UserError", "load"]
+__all__ = ["Loss", "UserError", "load", "train"]
+__version__ = "0.2.0"
 
 
-def load(run: str | PathLike[str], *, trust: bool = False, device: str = "cpu") -> Model:
-    """The trained model of a run folder or a checkpoint file.
+def train(*overrides: str) -> Model:
+    """Train one run with the overrides of `train.py`, and return its model, on the CPU."""
+    from wgan.run.api import train
+
+    return train(overrides)
+
+
+def load(
+    run: str | PathLike[str], *, trust: bool = False, device: str | torch.device = "cpu"
+) -> Model:
+    """The model of a run folder or a checkpoint file, or of a sweep's best run.
 
     A class from outside this package is imported only with `trust=True`.
     """
-    from wgan.model import load_model  # torch takes seconds to import, and `--help` needs none
+    from wgan.run.saved import open_model
 
-    return load_model(run, trust=trust, device=device)
+    return open_model(run, trust, str(device), "trust=True")[0]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Loss":
+        from wgan.losses import Loss
+
+        return Loss
+    raise AttributeError(f"module 'wgan' has no attribute {name!r}")

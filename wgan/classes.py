@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from wgan.config import flatten
+from wgan.config.validate import flatten
 from wgan.errors import UserError
 
 TARGET_KEYS = (
@@ -66,7 +66,7 @@ def find(section: str, target: str) -> Callable[..., Any]:
 
 def accepts(make: Callable[..., Any], keyword: str) -> bool:
     # A module without an __init__ of its own has torch's, which shows **kwargs and takes none.
-    if getattr(make.__init__, "__module__", None) == "torch.nn.modules.module":  # type: ignore[misc]
+    if getattr(getattr(make, "__init__", None), "__module__", None) == "torch.nn.modules.module":
         return False
     parameters = inspect.signature(make).parameters.values()
     return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)

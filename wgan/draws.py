@@ -4,16 +4,20 @@ Everything is drawn for the global batch, on the CPU. So no sampler or generator
 be saved, and neither the device nor the device count changes the experiment.
 """
 
+import pickle
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wgan import augment
 from wgan.config import Config
-from wgan.data.dataset import Dataset
-
-Batch = tuple[Tensor, ...]
+from wgan.data import Dataset
 
 
 class Stream(IntEnum):
@@ -31,9 +35,44 @@ def rng(seed: int, stream: Stream, *position: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *position)))
 
 
+class Batch(NamedTuple):
+    """What one update gets. Each field has a row for each sample, or is None."""
+
+    images: Tensor  # real ones: uint8, N×C×H×W
+    latents: Tensor  # N×L
+    eps: Tensor | None = None  # for the critic's update: uniform, N×1×1×1
+    labels: Tensor | None = None  # those of the images, if the model is conditional
+    augmentation: Tensor | None = None  # uniform, N×`augment.DRAWS`
+    seeds: np.ndarray | None = None  # for the global generators: a slice takes its first sample's
+
+    @property
+    def size(self) -> int:
+        return len(self.latents)
+
+    def rows(self, start: int, end: int) -> "Batch":
+        return Batch._make(None if field is None else field[start:end] for field in self)
+
+    def split(self, most: int | None) -> list["Batch"]:
+        """In runs of `most` samples, the last perhaps shorter."""
+        if most is None:
+            return [self]
+        return [self.rows(start, start + most) for start in range(0, self.size, most)]
+
+    def shard(self, index: int, count: int) -> "Batch":
+        """One of `count` parts whose lengths differ by 1 at most."""
+        each, left = divmod(self.size, count)
+        return self.rows(*(i * each + min(i, left) for i in (index, index + 1)))
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch._make(f.to(device) if isinstance(f, Tensor) else f for f in self)
+
+
 class Draws:
-    def __init__(self, config: Config, data: Dataset, device: torch.device, dtype: torch.dtype):
-        self.config, self.device, self.dtype = config, device, dtype
+    def __init__(
+        self, config: Config, data: Dataset, device: torch.device, dtype: torch.dtype, seeded: bool
+    ) -> None:
+        """`seeded`: whether batches have `seeds`."""
+        self.config, self.device, self.dtype, self.seeded = config, device, dtype, seeded
         self.labels = data.labels if config.model.conditional else None
         self.images = torch.from_numpy(data.images)
         if _fits(self.images, device):
@@ -41,60 +80,91 @@ class Draws:
         self.epoch, self.order = -1, np.empty(0, np.int64)
 
     def for_critic(self, iteration: int, step: int) -> Batch:
-        """Real images (uint8, B×C×H×W), latents (B×L), mixing weights (B×1×1×1), any labels."""
         train = self.config.train
-        random = rng(self.config.seed, Stream.CRITIC, iteration, step)
-        indices = self._indices((iteration * train.critic_steps + step) * train.batch_size)
-        mixing = random.random((train.batch_size, 1, 1, 1), np.float32)
-        latents = self._latents(random)
-        return self._real(indices), latents, self._send(mixing).to(self.dtype), *self._of(indices)
+        source = rng(self.config.seed, Stream.CRITIC, iteration, step)
+        indices = self._in_epochs((iteration * train.critic_steps + step) * train.batch_size)
+        eps = self._floats(source.random((train.batch_size, 1, 1, 1), np.float32))
+        return self._batch(source, self._latents(source), indices)._replace(eps=eps)
 
     def for_generator(self, iteration: int) -> Batch:
-        """Latents (B×L), and labels as frequent as in the data if the model is conditional."""
-        random = rng(self.config.seed, Stream.GENERATOR, iteration)
-        latents = self._latents(random)
-        return latents, *self._of(random.integers(len(self.images), size=len(latents)))
+        source = rng(self.config.seed, Stream.GENERATOR, iteration)
+        latents = self._latents(source)
+        return self._batch(source, latents, source.integers(len(self.images), size=len(latents)))
 
-    def seed_layers(self, iteration: int, rank: int) -> None:
-        """Layers such as dropout draw for themselves. This lets a resume repeat their draws."""
-        seed = int(rng(self.config.seed, Stream.LAYERS, iteration, rank).integers(2**63))
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+    def _batch(self, source: np.random.Generator, latents: Tensor, indices: np.ndarray) -> Batch:
+        """A new draw goes last, so that saved runs keep theirs."""
+        if self.images.device == self.device:
+            batch = Batch(self.images.index_select(0, self._send(indices)), latents)
+        else:
+            batch = Batch(self._send(self.images.numpy()[indices]), latents)
+        if self.labels is not None:
+            batch = batch._replace(labels=self._send(self.labels[indices]))
+        if self.config.train.augment:
+            uniform = source.random((batch.size, augment.DRAWS), np.float32)
+            batch = batch._replace(augmentation=self._floats(uniform))
+        if self.seeded:
+            batch = batch._replace(seeds=source.integers(2**63, size=batch.size))
+        return batch
 
-    def _indices(self, start: int) -> np.ndarray:
-        """A batch out of an endless chain of shuffled epochs."""
-        end, parts = start + self.config.train.batch_size, []
+    def _in_epochs(self, start: int) -> np.ndarray:
+        """A batch's indices, out of an endless chain of shuffled epochs."""
+        end, count, parts = start + self.config.train.batch_size, len(self.images), []
         while start < end:
-            epoch, offset = divmod(start, len(self.images))
+            epoch, offset = divmod(start, count)
             if epoch != self.epoch:
                 self.epoch = epoch
-                self.order = rng(self.config.seed, Stream.ORDER, epoch).permutation(
-                    len(self.images)
-                )
+                self.order = rng(self.config.seed, Stream.ORDER, epoch).permutation(count)
             parts.append(self.order[offset : offset + end - start])
             start += len(parts[-1])
         return np.concatenate(parts)
 
-    def _latents(self, random: np.random.Generator) -> Tensor:
+    def _latents(self, source: np.random.Generator) -> Tensor:
         shape = (self.config.train.batch_size, self.config.model.latent_size)
-        return self._send(random.standard_normal(shape, np.float32)).to(self.dtype)
+        return self._floats(source.standard_normal(shape, np.float32))
 
-    def _real(self, indices: np.ndarray) -> Tensor:
-        if self.images.device == self.device:
-            return self.images.index_select(0, self._send(indices))
-        return self._send(self.images.numpy()[indices])
-
-    def _of(self, indices: np.ndarray) -> Batch:
-        return () if self.labels is None else (self._send(self.labels[indices]),)
+    def _floats(self, array: np.ndarray) -> Tensor:
+        return self._send(array).to(self.dtype)
 
     def _send(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
-        if self.device.type == "cuda":
-            tensor = tensor.pin_memory()  # a copy from pageable memory may wait for the device
-        return tensor.to(self.device, non_blocking=True)
+        if self.device.type != "cuda":
+            return tensor.to(self.device)
+        # A copy from pageable memory may wait for the device.
+        return tensor.pin_memory().to(self.device, non_blocking=True)
 
 
 def _fits(images: Tensor, device: torch.device) -> bool:
     """Leave most of a GPU to the networks; a larger set stays in its memory map."""
-    return device.type != "cuda" or images.nbytes <= torch.cuda.mem_get_info(device)[0] // 4
+    if device.type == "cuda":
+        return images.nbytes <= torch.cuda.mem_get_info(device)[0] // 4
+    return device.type == "cpu" or images.nbytes <= 2**30
+
+
+def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
+    """The generators that layers such as dropout draw from. Each device gets another stream."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for i, device in enumerate(devices):
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed + i)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+
+def global_state() -> bytes:
+    """Of Python's, NumPy's and torch's generators on the CPU. It changes with any draw."""
+    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
+
+
+@contextmanager
+def globals_restored(devices: Sequence[torch.device] = ()) -> Iterator[None]:
+    """The caller's random numbers are not ours to use up."""
+    gpus = [device for device in devices if device.type in ("cuda", "mps")]
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

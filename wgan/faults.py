@@ -13,26 +13,27 @@ from wgan.files import in_the_way
 from wgan.machine import under_torchrun
 
 DIVERGED = 3  # the exit status
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc")
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
 LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
-MEMORY_ADVICE = (
-    "Set parallel.micro_batch below train.batch_size, such as parallel.micro_batch=16: "
-    "the experiment stays the same. With BatchNorm, add devices or lower the batch instead."
-)
 
 
 def lost_peer(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in LOST_PEER)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(
+        sign in str(error).lower() for sign in OUT_OF_MEMORY
+    )
+
+
 def explain(error: BaseException) -> str:
-    text = str(error).lower()
     if isinstance(error, UserError):
         return str(error)
     if lost_peer(error):
         return "another worker has stopped, so this one stops too. Its error says why."
-    if isinstance(error, MemoryError) or any(sign in text for sign in OUT_OF_MEMORY):
-        return f"out of memory. {MEMORY_ADVICE}"
+    if is_out_of_memory(error):
+        return "out of memory. Take fewer or smaller images, or smaller networks."
     if isinstance(error, OSError) and error.filename:
         if told := in_the_way(error):
             return f"{told}."
@@ -45,13 +46,14 @@ def report(error: BaseException) -> None:
     if isinstance(error, UserError) and os.environ.get("LOCAL_RANK", "0") != "0":
         # Under torchrun all workers tend to have the same error. If so, the first one prints it
         # and exits, and torchrun ends this one before it repeats it.
-        for number in stop.SIGNALS:
+        for number in stop.signals():
             signal.signal(number, signal.SIG_DFL)
         time.sleep(5)
-    print(f"Error: {explain(error)}", file=sys.stderr, flush=True)
+    unsaved = f"\n{stop.NOT_SAVED}" if stop.received() else ""
+    print(f"Error: {explain(error)}{unsaved}", file=sys.stderr, flush=True)
     if under_torchrun() and os.environ["WORLD_SIZE"] != "1":
         # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
-        # and an orderly exit would wait for them until NCCL's timeout.
+        # and an orderly exit would wait for them.
         sys.stdout.flush()
         os._exit(1)
 

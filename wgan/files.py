@@ -7,7 +7,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock
+
 from wgan.errors import UserError
+
+WAYS_OUT: dict[int | None, str] = {
+    **dict.fromkeys([errno.EISDIR, errno.ENAMETOOLONG], "Choose another name"),
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space"),
+}
 
 
 def in_the_way(error: OSError) -> str | None:
@@ -31,23 +38,20 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        way_out = (
-            "Choose another name"
-            if error.errno in (errno.EISDIR, errno.ENAMETOOLONG)
-            else "Free some space, or choose a folder that you can write to"
-        )
+        way_out = WAYS_OUT.get(error.errno, "Choose a folder that you can write to")
         told = in_the_way(error) or f"{error.strerror or error}. {way_out}"
         raise UserError(f"cannot write {path}: {told}. Files written earlier are intact.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
+    """A file that takes the place of `path`, or of a link there, once it is whole on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
+            partial.unlink(missing_ok=True)  # it may be a link, which nothing is written through
+            with partial.open("xb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -60,6 +64,43 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def replace(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+@contextmanager
+def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
+    """Hold a folder against other processes. The system frees it however this one ends."""
+    lock = folder / ".lock"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if lock.is_symlink():
+            lock.unlink()
+        try:
+            held = FileLock(lock).acquire(timeout)
+        except TimeoutError:
+            raise UserError(
+                f"another run is using {folder} right now. Stop it, or choose another folder."
+            ) from None
+    with held:
+        yield
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """Those that making `path` would make, innermost first."""
+    return [folder for folder in (path, *path.parents) if not folder.exists()]
+
+
+@contextmanager
+def no_empty_folders(folder: Path, made: list[Path]) -> Iterator[None]:
+    """Afterwards, remove the folders that were `made` for `folder` if nothing was put there."""
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if made and [path.name for path in folder.iterdir()] == [".lock"]:
+                with FileLock(folder / ".lock", timeout=0):  # or another run is starting there
+                    (folder / ".lock").unlink()
+            for path in made:
+                path.rmdir()
 
 
 def cache_folder() -> Path:

@@ -1,55 +1,126 @@
-"""The costs of Gulrajani et al. (2017), Algorithm 1, and of Arjovsky et al. (2017).
+"""The losses. Each is one class with both costs.
 
-A loss is one `forward`. It takes some samples of the batch and returns a value for each of them,
-for each of its terms. `cost` is minimised, and the others are only logged. It stores nothing and
-never calls `backward`, which is all that DataParallel and DDP need to be right.
+A cost takes some samples of the batch, and returns a value for each of them for each of its terms.
+`cost` is minimised, and the critic's other terms are logged. It never calls `backward`, which is
+all that DataParallel and DDP need to be right.
 """
+
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-
-from wgan.networks import Pair
+from torch.nn.functional import softplus
 
 Terms = dict[str, Tensor]
 
 
-class GradientPenaltyLoss(nn.Module):
-    def __init__(self, networks: Pair, penalty_weight: float) -> None:
+class Critic(Protocol):
+    """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores N."""
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """D(x). Safe to differentiate, for x and for the weights, once or twice."""
+
+    def both(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+        """D(a) and D(b), in one pass where that gives the same."""
+
+    def input_gradient(self, x: Tensor) -> Tensor:
+        """∇ₓD(x) for each sample, as a function of the weights."""
+
+    def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """D(x) and ∇ₓD(x) from one pass."""
+
+
+class Loss(nn.Module):
+    """`real` and `fake` are N×C×H×W, in the generator's range. `eps` is N×1×1×1, uniform."""
+
+    def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
+        raise NotImplementedError("a loss needs a method critic(self, D, real, fake, eps)")
+
+    def generator(self, D: Critic, real: Tensor, fake: Tensor) -> Terms:
+        return {"cost": -D(fake)}
+
+    def constrain(self, weights: list[nn.Parameter]) -> None:
+        """Called with the critic's weights after each of its updates, to change them in place."""
+
+
+class Penalized(Loss):
+    def __init__(self, penalty_weight: float) -> None:
         super().__init__()
-        self.networks, self.penalty_weight = networks, penalty_weight
+        self.weight = penalty_weight
 
-    def forward(self, images: Tensor, z: Tensor, eps: Tensor, y: Tensor | None = None) -> Terms:
-        """`images`: uint8, N×C×H×W. `z`: latents, N×L. `eps`: N×1×1×1. `y`: labels, N."""
-        real = self.networks.to_pixels(images, z.dtype)
-        with torch.no_grad():
-            fake = self.networks.generate(z, y)
-        mixed = torch.lerp(fake, real, eps)
 
-        norm = self.networks.input_gradient(mixed, y).flatten(1).norm(dim=1)
-        penalty = (norm - 1).square()
-        wasserstein = self.networks.score_gap(real, fake, y)
-        cost = self.penalty_weight * penalty - wasserstein
+class GradientPenalty(Penalized):
+    """WGAN-GP (Gulrajani et al., 2017)."""
+
+    def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
+        # Unlike the root of a sum of squares, `norm` has a finite gradient at 0.
+        norm = D.input_gradient(torch.lerp(fake, real, eps)).flatten(1).norm(dim=1)
+        penalty = self.penalty(norm)
+        on_real, on_fake = D.both(real, fake)
+        wasserstein = on_real - on_fake
+        cost = self.weight * penalty - wasserstein
         return {"cost": cost, "wasserstein": wasserstein, "penalty": penalty, "gradient_norm": norm}
 
+    def penalty(self, norm: Tensor) -> Tensor:
+        return (norm - 1).square()
 
-class ClippingLoss(nn.Module):
-    """The original WGAN. The bound on the weights is kept after each update, not by a cost."""
 
-    def __init__(self, networks: Pair) -> None:
+class LipschitzPenalty(GradientPenalty):
+    """WGAN-LP (Petzka et al., 2018): only slopes above 1 are penalised."""
+
+    def penalty(self, norm: Tensor) -> Tensor:
+        return (norm - 1).relu().square()
+
+
+class R1(Penalized):
+    """The logistic loss with a penalty at real images (Mescheder et al., 2018). The weight is γ."""
+
+    def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
+        on_real, slope = D.with_gradient(real)
+        logistic = softplus(-on_real) + softplus(D(fake))
+        penalty = slope.square().flatten(1).sum(1)
+        cost = logistic + self.weight / 2 * penalty
+        return {"cost": cost, "logistic": logistic, "penalty": penalty}
+
+    def generator(self, D: Critic, real: Tensor, fake: Tensor) -> Terms:
+        return {"cost": softplus(-D(fake))}
+
+
+class R3GAN(Penalized):
+    """The relativistic loss with R1 and R2 (Huang et al., 2024). The weight is γ."""
+
+    def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
+        (on_real, at_real), (on_fake, at_fake) = D.with_gradient(real), D.with_gradient(fake)
+        relativistic = softplus(on_fake - on_real)
+        penalty = (at_real.square() + at_fake.square()).flatten(1).sum(1)
+        cost = relativistic + self.weight / 2 * penalty
+        return {"cost": cost, "relativistic": relativistic, "penalty": penalty}
+
+    def generator(self, D: Critic, real: Tensor, fake: Tensor) -> Terms:
+        return {"cost": softplus(D(real) - D(fake))}
+
+
+class WeightClipping(Loss):
+    """The original WGAN (Arjovsky et al., 2017)."""
+
+    def __init__(self, clip: float) -> None:
         super().__init__()
-        self.networks = networks
+        self.clip = clip
 
-    def forward(self, images: Tensor, z: Tensor, eps: Tensor, y: Tensor | None = None) -> Terms:
-        with torch.no_grad():
-            fake = self.networks.generate(z, y)
-        wasserstein = self.networks.score_gap(self.networks.to_pixels(images, z.dtype), fake, y)
-        return {"cost": -wasserstein, "wasserstein": wasserstein}
+    def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
+        on_real, on_fake = D.both(real, fake)
+        return {"cost": on_fake - on_real, "wasserstein": on_real - on_fake}
+
+    def constrain(self, weights: list[nn.Parameter]) -> None:
+        for weight in weights:
+            weight.clamp_(-self.clip, self.clip)
 
 
-class GeneratorLoss(nn.Module):
-    def __init__(self, networks: Pair) -> None:
-        super().__init__()
-        self.networks = networks
-
-    def forward(self, z: Tensor, y: Tensor | None = None) -> Terms:
-        return {"cost": -self.networks.score(self.networks.generate(z, y), y)}
+# By `loss.name`. Each has a file in conf/loss/.
+SHIPPED: dict[str, type[Loss]] = {
+    "gp": GradientPenalty,
+    "lp": LipschitzPenalty,
+    "r1": R1,
+    "r3gan": R3GAN,
+    "clip": WeightClipping,
+}

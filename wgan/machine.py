@@ -1,13 +1,17 @@
-"""What this process is given: a launcher, cores, and an allocator worth tuning."""
+"""What this process is given: a launcher, cores, and software."""
 
-import ctypes
 import math
 import os
 import platform
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from wgan import __version__
+
+CPU_INFO = Path("/proc/cpuinfo")
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -58,17 +62,30 @@ def _own_groups() -> Iterator[Path]:
                     yield from (CGROUPS / top / group for group in (own, *own.parents))
 
 
+def versions(accelerator: str) -> dict[str, str | None]:
+    """What a run needs to be made again. `git_commit` is that of the working folder."""
+    import torch
+
+    commit, cpu = None, platform.processor() or platform.machine()
+    with suppress(OSError, subprocess.SubprocessError):
+        asked = subprocess.run(
+            ["git", "rev-parse", "HEAD"], capture_output=True, check=True, timeout=10
+        )
+        commit = asked.stdout.decode().strip()
+    with suppress(OSError, IndexError):
+        cpu = re.findall(r"model name\s*: (.*)", CPU_INFO.read_text())[0]
+    hardware = f"{usable_cores()} cores of {cpu}"
+    return {
+        "wgan": __version__,
+        "torch": str(torch.__version__),
+        "python": platform.python_version(),
+        "hardware": hardware if accelerator == "cpu" else f"{accelerator} with {hardware}",
+        "git_commit": commit,
+    }
+
+
 def fit_threads() -> None:
     """Lower torch's own thread count to the usable cores: it knows nothing of a quota."""
     import torch  # late, since the command line reads this module before it needs torch
 
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)  # the most that glibc takes
-        libc.mallopt(trim_threshold, 1 << 30)

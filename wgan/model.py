@@ -4,50 +4,52 @@ import math
 import operator
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import Tensor, nn
 
-from wgan import checkpoint
+from wgan.checkpoint import Checkpoint, data_info
 from wgan.classes import require_trust
 from wgan.config import schema
 from wgan.data import DataInfo
-from wgan.draws import Stream, rng
+from wgan.draws import Stream, globals_restored, rng, seed_globals
 from wgan.errors import UserError
-from wgan.networks.build import build_network
-from wgan.networks.projection import call
+from wgan.fast import Shortcut
+from wgan.networks.build import Adapter, build
 
 PIXELS_AT_ONCE = 200_000
 
 
-class UnitPixels(nn.Module):
+class UnitGenerator(nn.Module):
     """A generator whose pixels are in [0, 1], whatever range it was trained in."""
 
-    def __init__(self, generator: nn.Module, pixel_range: tuple[float, float]) -> None:
+    def __init__(self, generator: Adapter, pixel_range: tuple[float, float]) -> None:
         super().__init__()
         self.generator, self.pixel_range = generator, pixel_range
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
         low, high = self.pixel_range
-        return ((call(self.generator, latents, labels) - low) / (high - low)).clamp(0, 1)
+        return ((self.generator(latents, labels) - low) / (high - low)).clamp(0, 1).contiguous()
 
 
 class UnitCritic(nn.Module):
-    """A critic that takes pixels in [0, 1], whatever range it was trained in."""
+    """A critic that takes such pixels."""
 
-    def __init__(self, critic: nn.Module, pixel_range: tuple[float, float]) -> None:
+    def __init__(self, critic: Adapter, pixel_range: tuple[float, float]) -> None:
         super().__init__()
         self.critic, self.pixel_range = critic, pixel_range
+        for weight in critic.parameters():  # a `view` in its forward needs the stock layout
+            weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
         low, high = self.pixel_range
-        return call(self.critic, images * (high - low) + low, labels).flatten()
+        return self.critic((images * (high - low) + low).contiguous(), labels)
 
 
 class Model:
@@ -55,24 +57,32 @@ class Model:
 
     def __init__(
         self,
-        generator: nn.Module,
-        critic: Callable[[], nn.Module],
+        generator: Adapter,
+        critic: Callable[[], Adapter],
         config: schema.Model,
         data: DataInfo,
+        slice_size: int | None,
     ) -> None:
         """`critic` is called when it is first needed, since its class may need consent."""
-        self.generator: nn.Module = UnitPixels(generator, config.pixel_range).eval()
-        self._make_critic, self._pixel_range = critic, config.pixel_range
-        self.data, self.latent_size = data, config.latent_size
+        self.generator = UnitGenerator(generator, config.pixel_range).eval()
+        self._make_critic, self._shipped = critic, generator.shipped
+        self.data, self.latent_size, self.slice_size = data, config.latent_size, slice_size
         self.classes = tuple(data.classes) if config.conditional else ()
         self.at_once = max(1, PIXELS_AT_ONCE // math.prod(data.shape[1:]))
+        if slice_size and not generator.shipped:
+            self.at_once = slice_size
         self.run: Path | None = None
         self.summary: dict[str, Any] = {}
 
     @cached_property
     def critic(self) -> nn.Module:
-        critic = UnitCritic(self._make_critic(), self._pixel_range)
-        return critic.to(next(self.generator.parameters()).device).eval()
+        critic = UnitCritic(self._make_critic(), self.generator.pixel_range)
+        return critic.to(self.weight.device).eval()
+
+    @property
+    def weight(self) -> Tensor:
+        """Any one, for its device and dtype."""
+        return next(self.generator.parameters())
 
     def to(self, device: torch.device | str) -> Self:
         self.generator.to(device)
@@ -110,24 +120,39 @@ class Model:
         return torch.full((count,), numbers[str(label)])
 
     def latents(self, count: int, seed: int) -> Iterator[Tensor]:
-        random = rng(_whole("seed", seed, 0), Stream.SAMPLES)
+        source = rng(_whole("seed", seed, 0), Stream.SAMPLES)
         for start in range(0, count, self.at_once):
             shape = (min(self.at_once, count - start), self.latent_size)
-            yield torch.from_numpy(random.standard_normal(shape, np.float32))
+            yield torch.from_numpy(source.standard_normal(shape, np.float32))
 
     def stream(self, count: int, seed: int, labels: Tensor | None) -> Iterator[Tensor]:
         """The images of `sample`, a few at a time."""
-        return self.draw(self.latents(count, seed), labels)
+        return self.draw(self.latents(count, seed), labels, seed)
 
-    @torch.no_grad()
-    def draw(self, batches: Iterable[Tensor], labels: Tensor | None) -> Iterator[Tensor]:
+    def draw(self, batches: Iterable[Tensor], labels: Tensor | None, seed: int) -> Iterator[Tensor]:
         """Images on the CPU for each batch of latents. `labels` are those of all batches."""
-        weight, start = next(self.generator.parameters()), 0
+        weight, start = self.weight, 0
         for latents in batches:
-            end = start + len(latents)
-            these = None if labels is None else labels[start:end].to(weight.device)
-            yield self.generator(latents.to(weight), these).float().cpu()
-            start = end
+            # A network that has slices gets whole ones, so that its noise falls on the same images.
+            rows = torch.arange(self.at_once if self.slice_size else len(latents)) % len(latents)
+            these = None if labels is None else labels[start + rows].to(weight.device)
+            with torch.no_grad(), globals_restored([weight.device]):
+                seed_globals(int(rng(seed, Stream.SAMPLES, start).integers(2**63)), [weight.device])
+                with Shortcut(True) if self._shipped else nullcontext():
+                    images = self.generator(latents[rows].to(weight), these)
+            yield images[: len(latents)].float().cpu()
+            start += len(latents)
+
+    def critic_gradient(self, images: Tensor, labels: Tensor | None) -> Tensor:
+        """At images in [0, 1], on the CPU. The critic gets passes of a size that it trained on."""
+        weight, size = self.weight, self.slice_size or len(images)
+        parts: list[Tensor] = []
+        for start in range(0, len(images), size):
+            rows = torch.arange(start, start + size) % len(images)
+            x = images[rows].to(weight).requires_grad_()
+            these = None if labels is None else labels[rows].to(weight.device)
+            parts += torch.autograd.grad(self.critic(x, these).sum(), x, materialize_grads=True)
+        return torch.cat(parts)[: len(images)].float().cpu()
 
 
 def _whole(name: str, value: SupportsIndex, least: int) -> int:
@@ -137,33 +162,28 @@ def _whole(name: str, value: SupportsIndex, least: int) -> int:
     raise UserError(f"the {name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def load_model(
-    run: str | PathLike[str], *, trust: bool, device: str = "cpu", consent: str = "trust=True"
-) -> Model:
-    path = checkpoint.locate(Path(run))
-    return model_of(checkpoint.read(path), path, trust=trust, consent=consent).to(device)
+def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=True") -> Model:
+    """On the CPU. It reads only what it needs, so no key of training can keep it from opening."""
+    try:
+        config = schema.Model.model_validate(saved["config"].get("model"), extra="ignore")
+    except ValidationError as error:
+        raise UserError(f"{path} has no valid model in its config: {error}") from None
+    data = data_info(saved)
+    slice_size = saved["config"]["parallel"]["micro_batch"] if saved["sliced"] else None
 
-
-def model_of(
-    saved: checkpoint.Checkpoint, path: Path, *, trust: bool, consent: str = "trust=True"
-) -> Model:
-    """On the CPU. Of the saved config this reads `model` alone, and only the keys that it knows."""
-    config = schema.Model.model_validate(saved["config"]["model"], extra="ignore")
-    data = checkpoint.data_info(saved)
-
-    def network(role: str, state: str) -> nn.Module:
+    def network(role: str, state: str) -> Adapter:
         if not trust:
             target = getattr(config, role)["_target_"]
             require_trust({f"model.{role}._target_": target}, path, consent)
-        with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours
-            made = build_network(role, config, data)
+        with globals_restored():
+            (adapter,) = build((role,), config, data, slice_size or 2)
         try:
-            made.load_state_dict(saved[state])
+            adapter.network.load_state_dict(saved[state])
         except RuntimeError as error:
             raise UserError(
                 f"{path} does not fit the {role}'s class as it is now: {error}"
             ) from None
-        return made
+        return adapter
 
     generator = network("generator", "averaged_generator")
-    return Model(generator, lambda: network("critic", "critic"), config, data)
+    return Model(generator, lambda: network("critic", "critic"), config, data, slice_size)

@@ -1,124 +1,51 @@
-"""The optimisers that `train.optimizer` names.
+"""The optimisers that `train.optimizer` names: torch's, and Muon."""
 
-They call torch's update rules without its `Optimizer` class, which imports the whole compiler:
-140 MB and some seconds for each worker.
-"""
-
-from abc import ABC, abstractmethod
+from collections import defaultdict
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.optim.rmsprop import rmsprop
+from torch.nn import functional as F
 
-from wgan.config.schema import Train
+from wgan.config import Config
 
-Moments = dict[int, dict[str, Tensor]]  # by the weight's position, as torch saves them
-EPS = 1e-8
 # From Muon (Jordan et al., 2024): repeated, this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ROUNDS = 4
 THINNEST = 16
+SMALL = 64  # Gram matrices up to this side are padded with zeros, to share their operations
 
 
-class Optimizer(ABC):
-    MOMENTS: tuple[str, ...]
-    fused = False
+def optimizer_for(weights: list[nn.Parameter], config: Config) -> torch.optim.Optimizer:
+    """The rate is set at each step."""
+    train, device = config.train, weights[0].device
+    capturable = config.compile and device.type == "cuda"
+    if train.optimizer == "rmsprop":
+        return torch.optim.RMSprop(weights, foreach=True, capturable=capturable)
+    muon = train.optimizer == "muon"
+    # fp16's scaler leaves overflows to a fused optimiser, and Muon's own step does not look.
+    fused = device.type != "meta" and not (muon and config.precision == "fp16")
+    return (Muon if muon else torch.optim.AdamW)(
+        weights,
+        betas=train.betas,
+        weight_decay=train.weight_decay,
+        fused=fused,
+        foreach=not fused,
+        capturable=capturable,
+    )
 
-    def __init__(self, weights: list[nn.Parameter], train: Train) -> None:
-        self.weights, self.train = weights, train
-        self.moments: Moments = {}
-        self.param_groups = [{"params": weights}]  # where fp16's scaler looks for the gradients
 
-    @abstractmethod
-    def step(self, rate: float) -> None:
-        """Move the weights that have a gradient."""
-
-    def load(self, saved: Moments) -> None:
-        self.moments = {}
-        for position, moments in saved.items():
-            for name, moment in self._moments_of(position).items():
-                moment.copy_(moments[name])
-
-    def _moments_of(self, position: int) -> dict[str, Tensor]:
-        if position not in self.moments:
-            weight = self.weights[position]
+def load_moments(optimizer: torch.optim.Optimizer, moments: dict[int, dict[str, Tensor]]) -> None:
+    """What an optimiser has learnt, by the weight's position. Its settings stay the config's."""
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    for weight, state in optimizer.state.items():
+        for name in state.keys() - {"step"}:
             # Fused Adam walks raw memory, so each moment needs its weight's memory format.
-            self.moments[position] = {name: torch.zeros_like(weight) for name in self.MOMENTS}
-            where = weight.device if self.fused else "cpu"
-            self.moments[position]["step"] = torch.zeros((), dtype=torch.float32, device=where)
-        return self.moments[position]
-
-    def _lists(self) -> dict[str, list[Tensor]]:
-        """The weights that have a gradient, those gradients, and each kind of moment."""
-        rows = [
-            {"weight": weight, "gradient": weight.grad, **self._moments_of(position)}
-            for position, weight in enumerate(self.weights)
-            if weight.grad is not None
-        ]
-        names = ("weight", "gradient", "step", *self.MOMENTS)
-        return {name: [row[name] for row in rows] for name in names}
+            state[name] = torch.empty_like(weight).copy_(state[name])
 
 
-class RMSprop(Optimizer):
-    MOMENTS = ("square_avg",)
-
-    @torch.no_grad()
-    def step(self, rate: float) -> None:
-        lists = self._lists()
-        rmsprop(
-            params=lists["weight"],
-            grads=lists["gradient"],
-            square_avgs=lists["square_avg"],
-            grad_avgs=[],
-            momentum_buffer_list=[],
-            state_steps=lists["step"],
-            foreach=True,
-            lr=rate,
-            alpha=0.99,
-            eps=EPS,
-            weight_decay=0,
-            momentum=0,
-            centered=False,
-        )
-
-
-class Adam(Optimizer):
-    MOMENTS = ("exp_avg", "exp_avg_sq")
-    # fp16's scaler then sets `grad_scale` and `found_inf` for a step, and does not wait for them.
-    _step_supports_amp_scaling = True
-    found_inf: Tensor | None = None
-
-    def __init__(self, weights: list[nn.Parameter], train: Train) -> None:
-        super().__init__(weights, train)
-        self.fused = weights[0].device.type in ("cpu", "cuda")
-
-    @torch.no_grad()
-    def step(self, rate: float) -> None:
-        lists = self._lists()
-        adam(
-            params=lists["weight"],
-            grads=lists["gradient"],
-            exp_avgs=lists["exp_avg"],
-            exp_avg_sqs=lists["exp_avg_sq"],
-            max_exp_avg_sqs=[],
-            state_steps=lists["step"],
-            fused=self.fused,
-            grad_scale=getattr(self, "grad_scale", None),
-            found_inf=self.found_inf,
-            lr=rate,
-            beta1=self.train.betas[0],
-            beta2=self.train.betas[1],
-            eps=EPS,
-            weight_decay=self.train.weight_decay,
-            decoupled_weight_decay=True,
-            amsgrad=False,
-            maximize=False,
-        )
-
-
-class Muon(Adam):
-    """Matrices step along their orthogonalised gradient, and all other weights as in Adam.
+class Muon(torch.optim.AdamW):
+    """Matrices step along their orthogonalised gradient, and all other weights as in AdamW.
 
     A GAN's gradient is dominated by a few directions, and this gives the others an equal say.
     Unlike `torch.optim.Muon` it takes convolutions, has no momentum, which makes the game circle,
@@ -126,46 +53,63 @@ class Muon(Adam):
     """
 
     @torch.no_grad()
-    def step(self, rate: float) -> None:
-        for weight in self.weights:
-            if weight.grad is None or not _is_matrix(weight):
-                continue
-            # In the weight's memory order, since the order of the columns makes no difference.
-            order = 1 if weight.is_contiguous() else -1
-            matrix = weight.movedim(1, order).view(len(weight), -1)
-            change = _orthogonalised(weight.grad.movedim(1, order).reshape(matrix.shape))
-            change.add_(matrix, alpha=self.train.weight_decay)
-            if self.found_inf is not None:
-                change = torch.where(self.found_inf.bool(), 0, change)
-            matrix.sub_(change, alpha=rate)
-            weight.grad = None  # so that Adam leaves it alone
-        super().step(rate)
-
-
-OPTIMIZERS: dict[str, type[Optimizer]] = {"muon": Muon, "adam": Adam, "rmsprop": RMSprop}
+    def step(self, closure: Any = None) -> Any:
+        (group,) = self.param_groups
+        alike = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None and _is_matrix(weight):
+                matrix, gradient = _as_matrices(weight, weight.grad)
+                alike[max(len(matrix), SMALL)].append((matrix, gradient))
+                weight.grad = None  # so that AdamW leaves it alone
+        for pairs in alike.values():
+            matrices, gradients = map(list, zip(*pairs, strict=True))
+            rate = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
+            if group["weight_decay"]:
+                torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
+            for (matrix, gradient), whitener in zip(
+                pairs, _whiteners(gradients, rate), strict=True
+            ):
+                side, length = matrix.shape
+                # Entries of about 1 times the rate, like Adam's step.
+                _subtract(matrix, whitener[:side, :side], gradient, alpha=length**0.5)
+        super().step()
 
 
 def _is_matrix(weight: Tensor) -> bool:
-    return weight.dim() > 1 and min(len(weight), weight[0].numel()) >= THINNEST
+    return weight.dim() > 1 and min(len(weight), weight.numel() // len(weight)) >= THINNEST
 
 
-def _orthogonalised(gradient: Tensor) -> Tensor:
-    """The gradient with its singular values evened out, and entries of about 1 like Adam's step.
+def _as_matrices(weight: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """Wide ones, the first a view. The order of the columns makes no difference."""
+    order = sorted(range(1, weight.dim()), key=lambda dim: -weight.stride()[dim])
+    matrix = weight.permute(0, *order).view(len(weight), -1)
+    gradient = gradient.permute(0, *order).reshape(matrix.shape)
+    return (matrix, gradient) if matrix.shape[0] <= matrix.shape[1] else (matrix.T, gradient.T)
 
-    The rounds work on the small Gram matrix, so the gradient itself is multiplied only twice.
+
+def _subtract(matrix: Tensor, a: Tensor, b: Tensor, alpha: float) -> None:
+    if matrix.is_contiguous():
+        matrix.addmm_(a, b, alpha=-alpha)
+    else:
+        matrix.T.addmm_(b.T, a.T, alpha=-alpha)
+
+
+def _whiteners(gradients: list[Tensor], rate: float | Tensor) -> Tensor:
+    """For each gradient, the matrix that takes its singular values to about `rate`.
+
+    The rounds work on the small Gram matrices, so a gradient itself is multiplied only twice.
     """
-    wide = gradient.shape[0] <= gradient.shape[1]
-    gram = gradient @ gradient.T if wide else gradient.T @ gradient
-    size = gram.diagonal().sum() + 1e-18
+    side = max(map(len, gradients))
+    grams = [gradient @ gradient.T for gradient in gradients]
+    gram = torch.stack([F.pad(g, (0, side - len(g)) * 2) if len(g) < side else g for g in grams])
+    size = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-18
     gram = gram / size
     a, b, c = NEWTON_SCHULZ
-    whitener = None
+    constant, whitener = torch.diag(gram.new_full((side,), a)), None
     for round_ in range(ROUNDS):
-        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        factor.diagonal().add_(a)
+        factor = torch.add(constant, gram, alpha=b).baddbmm_(gram, gram, alpha=c)
         whitener = factor if whitener is None else factor @ whitener
         if round_ < ROUNDS - 1:
             gram = factor @ gram @ factor
     assert whitener is not None
-    whitener = whitener * (max(gradient.shape) / size).sqrt()
-    return whitener @ gradient if wide else gradient @ whitener.T
+    return whitener * (rate * size.rsqrt())

@@ -25,14 +25,14 @@ def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.n
     columns = math.ceil(count / rows) if rows else math.ceil(math.sqrt(count))
     canvas = np.empty(0, np.uint8)
     for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):
-        size, _, channels = image.shape
-        step = size + GAP
+        height, width, channels = image.shape
+        down, across = height + GAP, width + GAP
         if i == 0:
-            height = min(rows, count) if rows else math.ceil(count / columns)
-            canvas = np.zeros((height * step + GAP, columns * step + GAP, channels), np.uint8)
+            lines = min(rows, count) if rows else math.ceil(count / columns)
+            canvas = np.zeros((lines * down + GAP, columns * across + GAP, channels), np.uint8)
         row, column = divmod(i, rows)[::-1] if rows else divmod(i, columns)
-        top, left = row * step + GAP, column * step + GAP
-        canvas[top : top + size, left : left + size] = image
+        top, left = row * down + GAP, column * across + GAP
+        canvas[top : top + height, left : left + width] = image
     return canvas
 
 

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as a request to stop in good order: for a run, after its iteration.
+"""Ctrl-C, SIGTERM and a closed terminal as a request to stop in good order.
 
 This imports nothing slow, so that a worker can listen before it has loaded torch.
 """
@@ -6,16 +6,24 @@ This imports nothing slow, so that a worker can listen before it has loaded torc
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 PATIENCE_SECONDS = 5
+NOT_SAVED = "Stopped without a new checkpoint. A resume goes on from the last one."
 
 _received: list[tuple[int, float]] = []
+_guest = False
+
+
+def signals() -> list[int]:
+    """SIGHUP counts where there is one, and unless it is ignored, as under nohup."""
+    hang_up = getattr(signal, "SIGHUP", None)
+    heard = hang_up is not None and signal.getsignal(hang_up) != signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([hang_up] if hang_up and heard else [])]
 
 
 def received() -> int | None:
@@ -26,32 +34,63 @@ def received() -> int | None:
 def note(number: int, frame: FrameType | None = None) -> None:
     # Launchers repeat a signal at once. A later Ctrl-C is a person who will not wait any longer.
     if number == signal.SIGINT and _received and time.time() - _received[0][1] > PATIENCE_SECONDS:
+        if "RANK" not in os.environ or (
+            "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] == "0"
+        ):
+            os.write(2, f"{NOT_SAVED}\n".encode())
+        if _guest:
+            raise KeyboardInterrupt
         os._exit(128 + number)
     _received.append((number, time.time()))
 
 
 def listen() -> None:
-    for number in SIGNALS:
+    """For the rest of this process's life."""
+    for number in signals():
         signal.signal(number, note)
 
 
+def listening() -> AbstractContextManager[None]:
+    return handled(note, signals())
+
+
 @contextmanager
-def handlers_restored() -> Iterator[None]:
-    """Whatever sets handlers inside, such as torchrun's launcher, they end with the block."""
-    numbers = (*SIGNALS, signal.SIGHUP, signal.SIGQUIT)
-    before = [signal.getsignal(number) for number in numbers]
+def handled(
+    handler: Callable[[int, FrameType | None], object], numbers: list[int]
+) -> Iterator[None]:
+    """Only the main thread gets signals, or may set their handlers."""
+    in_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.signal(number, handler) for number in numbers if in_main}
     try:
         yield
     finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier or signal.SIG_DFL)
+
+
+def unwinding() -> AbstractContextManager[None]:
+    """Being killed or hung up on runs `finally` blocks, which remove half-written files."""
+    return handled(lambda number, frame: sys.exit(128 + number), signals()[1:])
 
 
 @contextmanager
-def unwinding() -> Iterator[None]:
-    """Being killed or hung up on runs `finally` blocks, which remove half-written files."""
-    with handlers_restored():
-        for number in signal.SIGTERM, signal.SIGHUP:
-            if signal.getsignal(number) == signal.SIG_DFL:  # and not ignored, as under nohup
-                signal.signal(number, lambda number, frame: sys.exit(128 + number))
+def as_a_guest() -> Iterator[None]:
+    """In somebody's program, which must not be ended, and whose next run starts afresh."""
+    global _guest
+    _guest = True
+    try:
         yield
+    finally:
+        _guest = False
+        _received.clear()
+
+
+def exit_with_parent(parent: int) -> None:
+    """No worker outlives what started it, even after kill -9. Saves are atomic."""
+
+    def watch() -> None:  # in a thread, since the main one may be stuck in a collective
+        while os.getppid() == parent:
+            time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

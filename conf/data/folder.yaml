@@ -1,3 +1,9 @@
-name: folder
-size: 32
-channels: 3
+# @package _global_
+defaults:
+  - override /recipe: photos
+  - override /model: photo
+
+data:
+  name: folder
+  size: 32
+  channels: 3

@@ -8,6 +8,5 @@ train:
   weight_decay: 0.05
 log:
   sample_every: 100
-  evaluate_every: 500
 checkpoint:
   every: 200

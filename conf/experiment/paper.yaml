@@ -14,5 +14,8 @@ train:
   weight_decay: 0.0
   decay: 0.0
   average: 0.0
+  augment: []
 loss:
   penalty_weight: 10.0
+log:
+  evaluate_every: 1000

@@ -1,5 +1,5 @@
+import json
 import re
-import shutil
 import signal
 from pathlib import Path
 
@@ -22,6 +22,10 @@ from wgan.cli.table import print_table
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
 
+def table(result):
+    return result.output.partition("\n\n")[0].splitlines()
+
+
 @pytest.mark.parametrize("mode", ["single", "dp", "ddp"])
 def test_a_sweep_goes_on_after_a_diverged_trial_and_is_ranked(wgan, mode):
     rates = "train.lr=1e3,4e-3" if mode == "ddp" else "train.lr=1e3,1e-6,4e-3"
@@ -30,9 +34,9 @@ def test_a_sweep_goes_on_after_a_diverged_trial_and_is_ranked(wgan, mode):
     diverged, *finished = sorted(Path("sweep").glob("?"))
     assert summary(diverged)["status"] == "diverged" and summary(finished[0])["parallel"] == mode
 
-    header, *rows = (line.split() for line in wgan("rank", "sweep").output.splitlines())
-    assert header[:3] == ["run", "train.lr", "frechet_distance"]
-    finished.sort(key=lambda run: summary(run)["quality"]["frechet_distance"])
+    header, *rows = (line.split() for line in table(wgan("rank", "sweep")))
+    assert header[:3] == ["run", "train.lr", "frechet_distance_train"]
+    finished.sort(key=lambda run: summary(run)["quality"]["frechet_distance_train"])
     assert [row[0] for row in rows] == [*map(str, finished), str(diverged)]
     assert rows[-1][1] == "1000" and rows[-1][-1] == "diverged"
 
@@ -51,9 +55,24 @@ def test_hparams_has_a_row_for_each_trial_though_two_had_one_path(wgan, tensorbo
         assert trial[tag] == pytest.approx(summary(f"logs/{run}")["quality"]["frechet_distance"])
 
 
+def test_hparams_opens_on_what_varied_and_on_the_score(wgan, tensorboard):
+    assert wgan("train", *arguments("-m", "train.average=0.5,0.9", *SCORED)).status == 0
+    board = tensorboard("sweep")
+    wait_until(lambda: len(board.trials()) == 2)
+    settings, figures = board.columns()
+    assert (settings[0], figures[0]) == ("train.average", "quality/frechet_distance_train")
+    assert "checkpoint.every" in settings[10:]
+    assert sorted(name.split()[0] for name in board.trials()) == [
+        "train.average=0.5",
+        "train.average=0.9",
+    ]
+
+
 def test_optuna_minimises_the_distance(start):
     start(*TRAIN, *arguments("sweep=optuna", "hydra.sweeper.n_trials=3", *SCORED)).succeed()
-    distances = [summary(run)["quality"]["frechet_distance"] for run in Path("sweep").glob("?")]
+    distances = [
+        summary(run)["quality"]["frechet_distance_train"] for run in Path("sweep").glob("?")
+    ]
     found = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())
     assert len(set(distances)) == 3 and found["best_value"] == min(distances)
 
@@ -74,7 +93,7 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
     for iterations in 2, 3:
         grid = arguments("-m", "train.lr=1e-3,2e-3", f"train.iterations={iterations}", *common)
         result = wgan("train", *grid)
-        assert result.status == 0 and "keeps its saved config" not in result.output
+        assert result.status == 0
     assert summary("sweep/1")["iteration"] == 3
     refused("another trial: .*train.lr", "train", *arguments("-m", "train.lr=5e-3", *common))
     refused("seed is 0 .* Or remove .*sweep/0 ", "train", *arguments("-m", "seed=4", *common))
@@ -82,55 +101,72 @@ def test_a_grid_resumes_only_as_it_was(wgan, refused):
 
 @pytest.fixture
 def grid(wgan):
-    """Starts or goes on with a grid, and returns its warnings of unlike trials."""
-
-    def call(*overrides):
-        result = wgan("train", *arguments("-m", *overrides, "resume=auto", "hydra.sweep.dir=sweep"))
-        assert result.status == 0, result.output
-        return [line for line in result.output.splitlines() if "keeps its saved config" in line]
-
-    return call
+    """Starts or goes on with a grid."""
+    return lambda *words: wgan(
+        "train", *arguments("-m", *words, "resume=auto", "hydra.sweep.dir=sweep")
+    )
 
 
 @pytest.mark.parametrize("iterations", [2, 3], ids=["finished", "unfinished"])
-def test_a_grid_warns_if_its_new_trials_differ_from_the_saved_ones(grid, iterations):
-    earlier, length = ("model=wide", "train.settle=0"), f"train.iterations={iterations}"
-    assert not grid("seed=0", "train.iterations=2", "log.sample_every=1", *earlier)
-    (warning,) = grid("seed=0,1", length)
-    assert "sweep/0 " in warning and "train.settle is 0.0 and not 0.5" in warning
-    assert "_target_ is wgan.networks.WideGenerator and not" in warning and "log." not in warning
+def test_new_trials_get_the_recipe_that_the_grid_began_with(grid, iterations):
+    """As after an upgrade that has changed the defaults."""
+    data = ("data=folder", f"data.root={write_images('images')}")
+    assert (
+        grid("seed=0", *data, "train.iterations=2", "experiment=digits", "train.settle=0").status
+        == 0
+    )
+    result = grid("seed=0,1", *data, f"train.iterations={iterations}")
+    assert result.status == 0 and "not today's defaults" in result.output, result.output
+    first, second = (last(f"sweep/{trial}")["config"] for trial in (0, 1))
+    assert (first["model"], first["train"]) == (second["model"], second["train"])
+    assert second["seed"] == 1 and second["train"]["settle"] == 0
 
-    shutil.rmtree("sweep/1")  # as it advises
-    assert not grid("seed=0,1", length, *earlier)
-    assert last("sweep/1")["config"]["model"] == last("sweep/0")["config"]["model"]
+
+def test_no_trial_trains_on_an_edited_config(grid):
+    assert grid("seed=0").status == 0
+    saved = Path("sweep/0/.hydra/config.yaml").read_text()
+    Path("config.yaml").write_text(saved.replace("settle: 0.5", "settle: 0.25"))
+    result = grid("--config-path", Path.cwd(), "seed=0,1")
+    assert result.status == 1 and "train.settle is 0.5 in" in result.output, result.output
+    assert not Path("sweep/1").exists()
+
+
+def test_no_trial_trains_on_other_images(grid):
+    write_images("first"), write_images("second", seed=1)
+    assert grid("seed=0", "data=folder", "data.root=first").status == 0
+    result = grid("seed=0,1", "data=folder", "data.root=second")
+    assert result.status == 1 and "would get other images" in result.output, result.output
+    assert not Path("sweep/1").exists()
+
+
+def test_a_sweep_may_vary_its_images(grid):
+    write_images("2024_01"), write_images("2024_02", seed=1)
+    assert grid("data=folder", "data.root=2024_01,2024_02").status == 0
+    assert "2024_02" in summary("sweep/1")["data"]
 
 
 @pytest.mark.parametrize(
-    ("line", "instead", "expected"),
+    ("words", "refused_key"),
     [
-        ("  settle: 0.5\n", "", "train.settle is 0.5 and not 0"),
-        ("    modes: 32\n", "", "model.generator.modes is 32 and not (absent)"),
-        ("    modes: 32\n", "    modes: 32\n    depth: 3\n", "depth is (absent) and not 3"),
-        ("root: {images}", "root: null", "data.root is {images} and not null"),
-        ("skip_corrupt: false", "skip_corrupt: true", "data.skip_corrupt is false and not true"),
-        ("root: {images}", "root: ./images/", None),
+        ("loss=gp,clip loss.penalty_weight=3", None),
+        ("loss=clip loss.penalty_weight=1,3", "loss.penalty_weight"),
     ],
 )
-def test_a_grid_warns_of_an_edited_config(grid, line, instead, expected):
-    images = write_images("images")
-    assert not grid("seed=0", "data=folder", "data.root=images")
-    saved, line = Path("sweep/0/.hydra/config.yaml").read_text(), line.format(images=images)
-    assert line in saved
-    Path("config.yaml").write_text(saved.replace(line, instead))
-    warnings = grid("--config-path", Path.cwd(), "seed=0")
-    assert [expected.format(images=images) in w for w in warnings] == [True] * bool(expected)
+def test_a_key_is_refused_only_if_no_trial_uses_it(grid, words, refused_key):
+    result = grid(*words.split())
+    assert result.status == bool(refused_key) and Path("sweep").exists() != bool(refused_key)
+    assert (f"{refused_key} has no effect in any trial" in result.output) == bool(refused_key)
 
 
-def test_a_grid_warns_if_a_finished_trial_had_other_images(grid):
-    first, second = write_images("first"), write_images("second", seed=1)
-    assert not grid("seed=0", "data=folder", "data.root=first")
-    (warning,) = grid("seed=0,1", "data=folder", "data.root=second")
-    assert "sweep/0 " in warning and f"data.root is {first} and not {second}" in warning
+def test_a_sweep_whose_trials_are_all_refused_leaves_nothing(grid):
+    assert grid("seed=0,1", "data.root=nowhere").status == 1 and not list(Path().iterdir())
+
+
+def test_a_users_loss_is_swept_and_named(grid, wgan):
+    assert grid("loss._target_=null,tests.nets.OneSided").status == 0
+    assert "The loss is tests.nets.OneSided" in Path("sweep/1/train.log").read_text()
+    rows = json.loads(wgan("rank", "sweep", "--json").output.partition("\n\n")[0])
+    assert [row["settings"]["loss.name"] for row in rows] == ["gp", "tests.nets.OneSided"]
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])
@@ -197,7 +233,7 @@ def test_rank_takes_several_folders(wgan, train, refused):
     train(folder="a/0"), train("seed=1", folder="b/0")
     result = wgan("rank", "a", "b", Path("a/0").resolve())
     rows = [line.split()[:2] for line in result.output.partition("\n\n")[0].splitlines()]
-    assert rows == [["run", "seed"], ["a/0", "0"], ["b/0", "1"]]
+    assert rows == [["run", "count"], ["a/0,b/0", "2"]]
     result = wgan("rank", "a", "c")
     assert result.status == 0 and "a/0" in result.output and "no runs in c." in result.output
     refused("no runs in c, d", "rank", "c", "d")
@@ -224,8 +260,8 @@ def test_rank_shows_a_difference_that_no_override_names(wgan):
     saved = Path("sweep/0/.hydra/config.yaml")
     saved.write_text(saved.read_text().replace("settle: 0.5", "settle: 0.0"))
     rows = [line.split() for line in wgan("rank", "sweep").output.splitlines()]
-    assert rows[0] == ["run", "seed", "train.settle", "status"]
-    assert [row[2] for row in rows[1:3]] == ["0", "0.5"]
+    assert rows[0] == ["run", "train.settle", "count", "seed", "status"]
+    assert [row[1] for row in rows[1:3]] == ["0", "0.5"]
 
 
 def test_rank_tells_close_values_apart_and_gives_them_unrounded(wgan):
@@ -238,11 +274,11 @@ def test_rank_tells_close_values_apart_and_gives_them_unrounded(wgan):
 
 def test_rank_names_finished_runs_without_final_figures(wgan, train):
     assert wgan("train", *arguments("-m", "seed=0,1", *SCORED)).status == 0
-    assert "wgan evaluate" not in wgan("rank", "sweep").output
+    assert "A resume" not in wgan("rank", "sweep").output
     train(folder="sweep/2")
     assert wgan("train", "resume=sweep/1", "train.iterations=6", "log.evaluate_every=0").status == 0
     lines = wgan("rank", "sweep").output.splitlines()
-    assert [line.partition(". ")[0] for line in lines if "wgan evaluate" in line] == [
+    assert [line.partition(". ")[0] for line in lines if "A resume" in line] == [
         "sweep/1 was last scored at iteration 4 of 6",
         "sweep/2 has no figures",
     ]

@@ -20,7 +20,7 @@ def conditional(train):
     return train(
         "data=folder",
         f"data.root={root}",
-        "data.size=18",
+        "data.size=[18,22]",
         "model.conditional=true",
         "model.generator.norm=batch",
     )
@@ -85,8 +85,8 @@ def test_classes_by_name_or_number_and_a_row_for_each(conditional, wgan, refused
     wgan("sample", conditional, "--out", "emu.npz", "--label", "émeu", "--count", 30)
     wgan("sample", conditional, "--out", "grid.png")
     emus, grid = np.load("emu.npz"), np.asarray(Image.open("grid.png"))
-    assert set(emus["labels"]) == {2} and grid.shape == (3 * 20 + 2, 10 * 20 + 2, 3)
-    assert np.array_equal(grid[42:60, 22:40], emus["images"][5])
+    assert set(emus["labels"]) == {2} and grid.shape == (3 * 20 + 2, 10 * 24 + 2, 3)
+    assert np.array_equal(grid[42:60, 26:48], emus["images"][5])
     refused("Give one of cat, dog, émeu", "sample", conditional, "--out", "a.png", "--label", 3)
 
 
@@ -102,6 +102,8 @@ def test_refusals(train, refused):
     refused("must end in .pt2 or .onnx", "export", run, "--out", "a.pt")
     for out in "train.log/a.png", "train.log/below/a.png", "train.log/folder":
         refused("log is not a folder. Move it away", "sample", run, "--out", run / out)
+    refused("device must be auto, cpu", "sample", run, "--out", "a.png", "--device", "gpu")
+    refused("torch sees no GPU", "evaluate", run, "--device", "cuda")
     refused("no runs in", "rank", "nowhere")
     assert [path.name for path in Path().iterdir()] == ["run"]
 

@@ -1,8 +1,12 @@
 import re
 
 import pytest
+import torch
 
-from tests.harness import arguments, net, write_images
+from tests.harness import arguments, net, plan_of, subset, write_images
+from wgan.run import verify
+
+TWO = ("parallel=dp", "parallel.devices=2")
 
 
 def results(output):
@@ -20,20 +24,64 @@ def test_colour_images_with_classes_pass_on_uneven_shards(wgan):
     assert set(rows.values()) == {"pass"}
 
 
+@pytest.mark.parametrize("example", ["stylegan", "dcgan"])
+def test_the_examples_pass_with_their_slices(wgan, example):
+    own = [
+        f"model.{role.lower()}._target_=examples.{example}.{role}"
+        for role in ("Generator", "Critic")
+    ]
+    narrow = (
+        "+model.generator.width=8",
+        "+model.critic.width=8",
+        "loss._target_=examples.hinge.Hinge",
+    )
+    result = wgan("verify", *arguments(*own, *narrow, "train.batch_size=12", *TWO))
+    assert result.status == 0 and "WARNING: the device" not in result.output, result.output
+    assert "Slices of 4 samples" in result.output and "batch 12" in result.output
+
+
 @pytest.mark.parametrize(
     ("network", "cause"),
     [
-        (net("critic", "Mixing"), "critic mixes samples"),
-        (net("generator", "Noisy"), "generator draws its own random numbers"),
-        (net("critic", "Remembering"), "critic writes seen"),
+        (net("generator", "Clocked"), "generator gives another result each time"),
         (net("critic", "CallingBackward"), r"critic calls backward\(\)"),
     ],
 )
 def test_networks_that_break_the_guarantee_fail(wgan, network, cause):
-    result = wgan("verify", *arguments(network, "parallel=dp", "parallel.devices=2"))
+    result = wgan("verify", *arguments(network, *TWO))
     assert result.status == 1 and "Traceback" not in result.output
     assert results(result.output)["dp"] == results(result.output)["ddp"] == "FAIL"
     assert re.search(
         r"dp: the first to differ is (critic|generator)\.\S+ at iteration 1", result.output
     )
     assert re.search(f"Likely cause: the {cause}", result.output), result.output
+
+
+def test_each_row_has_its_own_result(wgan):
+    rows = results(wgan("verify", *arguments(net("critic", "PickyWorker"), *TWO)).output)
+    assert [mode for mode in rows if rows[mode] == "FAIL"] == ["ddp, exact in fp32"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "against_cpu"), [((), True), ([net("critic", "Dropping")], False)]
+)
+def test_the_rows_for_one_gpu(monkeypatch, overrides, against_cpu):
+    """What each row would run. tests/test_gpu.py runs them."""
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+
+    def layout(plan):
+        return plan.config.device, plan.config.parallel.name, plan.config.parallel.devices
+
+    monkeypatch.setattr(verify, "trace_run", lambda world, plan, data: layout(plan))
+    monkeypatch.setattr(
+        verify, "launch", lambda count, _, __, plans, info: [(count, *layout(p)) for p in plans]
+    )
+    checks = verify.Checks(plan_of(*overrides), subset(), (torch.device("cuda", 0),))
+    rows = {check.mode: check for check in checks}
+    assert rows["dp"].actual() == ("cuda", "dp", (0, 0))
+    assert rows["ddp on gloo"].actual() == (2, "cuda", "ddp", (0, 0))
+    assert rows["ddp on NCCL"].actual() == (1, "cuda", "ddp", (0,))
+    assert ("generators differ" in " ".join(checks.left_out)) != against_cpu
+    if against_cpu:
+        row = rows["the GPU against the CPU"]
+        assert (row.expected()[0], row.actual()[0]) == ("cpu", "cuda")

@@ -1,15 +1,35 @@
 from pathlib import Path
 
 import pytest
-import torch
 
-from tests.harness import arguments, config_of, net
+from tests.harness import arguments, config_of, net, own_loss, values_of
 from wgan.config import flatten, parse, to_dict
-from wgan.config.compose import compose
+from wgan.config.compose import SHIPPED
+from wgan.config.source import CONF
 from wgan.config.validate import keys
 
 BAD = [
-    ("train.batch_size=0", "train.batch_size must be a whole number of at least 1, not 0"),
+    ("train.batch_size=0", "train.batch_size must be a whole number from 1 to 131,072, not 0"),
+    ("train.batch_size=1e9", "train.batch_size must be a whole number from 1 to 131,072"),
+    ("parallel=ddp parallel.devices=1000", "parallel.devices must be a count from 1 to 64"),
+    ("device=cuda:1", r"write parallel.devices=\[1\]"),
+    ("device=mps", "torch sees no GPU of that kind"),
+    ("loss.name=wgan", "loss.name must be gp or lp or r1 or r3gan or clip"),
+    ("train.augment=[rotate]", "train.augment must be a list out of flip, color and shift"),
+    ("data=folder data.root=. data.size=[16,300]", "data.size must be a side from 16 to 256"),
+    ("loss=clip loss.penalty_weight=100", "loss.penalty_weight has no effect: loss=clip"),
+    ("train.optimizer=rmsprop train.betas=[0,0.5]", "train.betas has no effect"),
+    ("model.conditional=true model.generator.modes=8", "model.generator.modes has no effect"),
+    (net("critic", "Critic") + " model.critic.units=8", "model.critic.units has no effect"),
+    ("model.pixel_range=[-1,1]", "pixels are from 0 to 1"),
+    (net("generator", "TanhGenerator") + " model.pixel_range=[0,1]", "pixels are from -1 to 1"),
+    (own_loss("Meaned"), r"one value for each sample.*'cost' has shape \(\)"),
+    (own_loss("Backing"), r"Backing calls backward\(\)"),
+    (own_loss("Bare"), r"generator\(\) must return a dict"),
+    (own_loss("DenseCritic"), "must be a subclass of wgan.Loss"),
+    (own_loss("OneSided") + " model.critic.norm=batch", "critic has BatchNorm"),
+    ("compile=true " + net("critic", "Dropping"), "cannot capture.*critic draws random numbers"),
+    ("compile=true model.conditional=true " + net("critic", "Heads"), "cannot capture.*tolist"),
     ("train.batch_size=true", "train.batch_size must be a whole number"),
     ("train.iterations=2.5", "train.iterations must be a whole number"),
     ("train.lr=-1", "train.lr must be a number above 0"),
@@ -29,7 +49,7 @@ BAD = [
     ("experiment=papr", "experiment must be .*paper"),
     ("precision=16", "precision must be fp32 or fp64 or bf16 or fp16"),
     ("seed=${nothing}", "nothing"),
-    ("loss.clip=0.1", "belongs to loss=clip"),
+    ("loss.clip=0.1", "loss.clip has no effect"),
     ("data=folder", "needs data.root"),
     ("data.size=64", "for data=folder"),
     ("parallel.devices=2", "Add parallel=dp or parallel=ddp"),
@@ -39,13 +59,16 @@ BAD = [
     ("parallel.exact=true compile=true", "Turn one of them off"),
     ("model.critic.norm=layer", "model.critic.norm must be none or group or batch"),
     ("model.critic.filters=0", "model.critic.filters must be"),
-    ("+model.critic.widht=3", "model.critic.widht is no keyword"),
+    ("+model.critic.widht=3", "model.critic.widht has no effect"),
     ("model.critic.width=3", r"write \+model.critic.width"),
     ("parallel=ddp model.critic.norm=batch", "critic has BatchNorm.*model.critic.norm=group"),
     ("model.generator.norm=batch parallel.micro_batch=4", "whole batch.*parallel.micro_batch"),
     ("model.generator.norm=batch parallel.exact=true", "whole batch.*parallel.exact"),
     ("model.critic._target_=nowhere.Critic", "cannot import nowhere.Critic"),
-    (net("generator", "Flat"), "must return 5×1×28×28, but Flat returns 5×784"),
+    (
+        net("generator", "Misshapen"),
+        "must return 5×1×28×28 or 5×784, but Misshapen returns 5×1×28×27",
+    ),
     (net("critic", "TwoScores"), "must return 5 or 5×1, but TwoScores returns 5×2"),
     (net("critic", "Critic") + " model.conditional=true", "fails on an input .* and its labels"),
     (net("critic", "OnceOnly"), "differentiates it twice"),
@@ -59,7 +82,7 @@ BAD = [
 def test_bad_input_is_a_short_error_that_leaves_nothing(refused, overrides, message):
     output = refused(message, "train", *arguments(*overrides.split()))
     assert len(output.splitlines()) == 1
-    assert not list(Path().glob("outputs/*"))
+    assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("below", ["", "/deeper/still"])
@@ -77,13 +100,6 @@ def test_what_stands_in_the_way_of_a_folder_is_named(train, refused, name, cause
     ):
         refused(f"{name} {cause}", *command)
     assert Path("notes").read_text() == "mine" and not Path("gone").exists()
-
-
-def test_gpus_that_are_not_there(refused, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    refused("torch sees no GPU", "train", "device=cuda")
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    refused("needs GPU 2, but torch sees only 2", "train", "parallel=ddp", "parallel.devices=3")
 
 
 def test_a_recipe_file_without_its_header(refused):
@@ -143,15 +159,15 @@ def test_numbers_are_read_as_people_write_them(train):
     assert (train("train.betas=[0,0.9]") / "summary.json").exists()
 
 
-@pytest.mark.parametrize("experiment", ["paper", "smoke", "large_batch"])
+@pytest.mark.parametrize("experiment", SHIPPED["experiment"])
 @pytest.mark.parametrize("loss", ["gp", "clip"])
 def test_every_experiment_survives_saving(experiment, loss):
-    config = parse(compose([f"experiment={experiment}", f"loss={loss}"]))
+    config = parse(values_of(f"experiment={experiment}", f"loss={loss}"))
     assert parse(to_dict(config)) == config
 
 
 def test_the_papers_settings():
-    values = flatten(compose(["experiment=paper"]))
+    values = flatten(values_of("experiment=paper"))
     expected = {"iterations": 200_000, "batch_size": 50, "critic_steps": 5, "lr": 1e-4}
     expected |= {"betas": [0.5, 0.9], "decay": 0, "average": 0}
     assert {key: values[f"train.{key}"] for key in expected} == expected
@@ -167,4 +183,10 @@ def test_hydra_prints_the_config(wgan, flag):
 def test_help_explains_every_key(wgan):
     output = " ".join(wgan("train", "--help").output.split())
     for key, field in keys():
-        assert f"{key}=" in output and field.metadata["meaning"] in output
+        assert f"{key}=" in output and field.description in output
+    assert output.index("Examples:") < output.index("train.lr=0.004") < output.index("cuda.tf32")
+
+
+@pytest.mark.parametrize("group", SHIPPED)
+def test_the_list_of_shipped_files_is_whole(group):
+    assert sorted(SHIPPED[group]) == sorted(path.stem for path in (CONF / group).iterdir())

@@ -1,24 +1,36 @@
+import json
 import os
+import shutil
 import sys
 import time
 import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
-from tests.harness import arguments, config_of, gap, state, summary, write_images
+from tests.harness import arguments, config_of, gap, last, state, summary, write_images
 from wgan import UserError
 from wgan.data import decode, folder, load_data
 
 RANDOM = np.random.default_rng(0)
 COLOUR = RANDOM.integers(4, size=(20, 30, 3), dtype=np.uint8) * 85
 GREY = COLOUR[..., 0]
+DIM = COLOUR.astype(np.uint16) + 100
 
 
-def load(root, *overrides):
-    return load_data(config_of("data=folder", f"data.root={root}", "data.size=16", *overrides).data)
+def load(root, *overrides, like=None):
+    config = config_of("data=folder", f"data.root={root}", "data.size=16", *overrides)
+    return load_data(config.data, like)
+
+
+def fresh(name):
+    Path(name).mkdir()
+    return Path(name)
 
 
 def rotated(path, pixels=COLOUR):
@@ -52,6 +64,20 @@ AS_FOUND = {
     "deep.png": (GREY, Image.fromarray(GREY.astype(np.uint16) * 257).save),
     "deep.tif": (GREY, Image.fromarray((GREY.astype(np.uint16) * 257).astype(">u2")).save),
     "float.tif": (GREY, Image.fromarray(GREY / np.float32(255)).save),
+    "still.gif": (COLOUR, Image.fromarray(COLOUR).quantize(256).save),
+    "game.tga": (COLOUR, Image.fromarray(COLOUR).save),
+    "plain.ppm": (COLOUR, Image.fromarray(COLOUR).save),
+    "plain.pgm": (GREY, Image.fromarray(GREY).save),
+    "lossless.avif": (GREY, lambda p: Image.fromarray(GREY).save(p, quality=100)),
+    "12_bits.png": (GREY, Image.fromarray(GREY.astype(np.uint16) * 16).save),
+    "dim_colour.png": (COLOUR, lambda p: Path(p).write_bytes(imagecodecs.png_encode(DIM))),
+    "dim_colour.tif": (COLOUR, lambda p: tifffile.imwrite(p, DIM, compression="lzw")),
+    "planes.tif": (
+        COLOUR,
+        lambda p: tifffile.imwrite(p, DIM.transpose(2, 0, 1), photometric="rgb"),
+    ),
+    "float_colour.tif": (COLOUR, lambda p: tifffile.imwrite(p, COLOUR / 7 - 9, photometric="rgb")),
+    "white_is_0.tif": (GREY, lambda p: tifffile.imwrite(p, ~DIM[..., 0], photometric="miniswhite")),
     "one_bit.png": ((GREY > 99) * np.uint8(255), Image.fromarray(GREY > 99).save),
 }
 
@@ -60,17 +86,19 @@ AS_FOUND = {
 @pytest.mark.parametrize("name", AS_FOUND)
 def test_a_file_decodes_as_its_clean_twin(name, channels):
     pixels, write = AS_FOUND[name]
-    write(name)
-    Image.fromarray(pixels).convert("RGB").save("clean.png")
-    found, clean = (decode.decode(Path(path), 16, channels) for path in (name, "clean.png"))
-    assert found.shape == (channels, 16, 16) and np.array_equal(found, clean)
+    write(str(fresh("found") / name))
+    Image.fromarray(pixels).convert("RGB").save(fresh("clean") / "clean.png")
+    found, clean = (load(root, f"data.channels={channels}").images for root in ("found", "clean"))
+    assert found.shape == (1, channels, 16, 16) and np.array_equal(found, clean)
 
 
 def test_the_centre_is_kept():
     wide = np.zeros((16, 48), np.uint8)
     wide[:, 16:32] = 200
-    Image.fromarray(wide).save("wide.png")
-    assert (decode.decode(Path("wide.png"), 16, 1) == 200).all()
+    Image.fromarray(wide).save(fresh("wide") / "wide.png")
+    assert (load("wide").images == 200).all() and "discards 67%" in load("wide").notes[0]
+    whole = load("wide", "data.size=[16,48]", "data.channels=1")
+    assert np.array_equal(whole.images[0, 0], wide) and not whole.notes
 
 
 def test_a_littered_folder_trains_as_a_clean_one(train, monkeypatch):
@@ -124,12 +152,12 @@ def test_corrupt_images_are_listed_or_skipped():
     (root / "b" / "empty.jpg").touch()
     (root / "b" / "gone.jpg").symlink_to("nowhere")
     (root / "b" / "phone.HEIC").touch()
-    Image.fromarray(GREY.astype(np.int32)).save(root / "b" / "shallow.tif")
-    with pytest.raises(UserError, match=r"(?s)4 of 16.*cut.*empty.*gone.*shallow.*skip_corrupt"):
+    Image.fromarray(GREY * np.float32("nan")).save(root / "b" / "holes.tif")
+    with pytest.raises(UserError, match=r"(?s)4 of 16.*cut.*empty.*gone.*holes.*skip_corrupt"):
         load(root)
     skipped = load(root, "data.skip_corrupt=true")
     assert skipped.info == expected.info
-    assert "cut.png" in skipped.notes[0] and "phone.HEIC" in skipped.notes[1]
+    assert "cut.png" in skipped.notes[0] and "phone.HEIC" in skipped.notes[-1]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
@@ -153,6 +181,59 @@ def test_slow_decoding_draws_a_bar_only_on_a_terminal(capsys, monkeypatch, termi
 
     monkeypatch.setattr(folder, "decode", slowly)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    load(write_images("photos", count=2))
+    load(root := write_images("photos", count=2))
     shown = capsys.readouterr().err
-    assert "\rDecoding: 100%" in shown if terminal else shown == "Decoding 2 images\n"
+    assert "\rDecoding: 2 images" in shown if terminal else shown == f"Decoding folder {root}\n"
+
+
+def write_scans(folder):
+    """Two 12-bit images, neither of which has the whole set's range."""
+    fresh(folder)
+    for name, (low, high) in {"a": (1000, 2000), "b": (2000, 4060)}.items():
+        Image.fromarray(np.repeat(np.uint16([low, high]), 128).reshape(16, 16)).save(
+            f"{folder}/{name}.png"
+        )
+
+
+def test_black_and_white_are_the_sets_own_or_the_users(train):
+    write_scans("scans")
+    assert [np.unique(image).tolist() for image in load("scans").images] == [[0, 83], [83, 255]]
+    given = load("scans", "data.range=[0,2000]")
+    assert [np.unique(image).tolist() for image in given.images] == [[128, 255], [255]]
+    run = train("data=folder", "data.root=scans")
+    assert last(run)["config"]["data"]["range"] == [1000, 4060]
+    assert "black and white are [1000,4060]" in (run / "train.log").read_text()
+
+
+def test_a_run_from_before_format_4_keeps_its_pixels():
+    write_scans("scans")
+    Image.fromarray(GREY).save("scans/c.gif")
+    Path("scans/dataset.json").write_text(json.dumps({"labels": [["a.png", 0], ["b.png", 1]]}))
+    found = load("scans", like=replace(load("scans").info, reader=1))
+    assert [np.unique(image).tolist() for image in found.images] == [[3, 7], [7, 15]]
+    assert found.labels is None and found.info.reader == 1
+
+
+@pytest.mark.parametrize("top", ["images", "."])
+def test_a_zip_is_its_folder(top):
+    expected = load(write_images("images", classes=("a", "b")))
+    shutil.make_archive("photos", "zip", *((".", top) if top == "images" else ("images",)))
+    found = load("photos.zip")
+    assert (found.info.fingerprint, found.info.classes) == (expected.info.fingerprint, ("a", "b"))
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_labels_from_dataset_json(zipped):
+    root = write_images("shards", 4, classes=("00000", "00001"))
+    labels = [["00000/00.png", 10], ["00000/02.png", 2], ["00001/01.png", 2], ["00001/03.png", 10]]
+
+    def load_with(content):
+        (root / "dataset.json").write_text(content, "utf-8-sig")
+        return load(shutil.make_archive("shards", "zip", root) if zipped else root)
+
+    found = load_with(json.dumps({"labels": labels}))
+    assert found.info.classes == ("2", "10") and found.labels.tolist() == [1, 0, 0, 1]
+    assert load_with('{"labels": null}').labels is None
+    assert "03.png" in load_with(json.dumps({"labels": labels[:3]})).notes[0]
+    with pytest.raises(UserError, match=r"dataset\.json cannot be read"):
+        load_with('{"labels": [')

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.harness import gan_of
-from wgan.networks.modes import Modes
+from wgan.networks.layers import Modes
 
 
 def modes_of(model, precision="fp64"):

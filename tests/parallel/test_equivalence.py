@@ -2,29 +2,46 @@
 
 import threading
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
 import pytest
 import torch
 
-from tests.harness import config_of, gan_of, gap, net, subset, trace_of
-from wgan.parallel import dp, exact
-from wgan.parallel.launch import launch
-from wgan.parallel.share import Share
+from tests.harness import gan_of, gap, in_workers, net, own_loss, plan_of, subset, trace_of
+from wgan.objective import Objective
+from wgan.parallel import Layout, dp
 from wgan.parallel.world import World
-from wgan.run import trace as rehearsal
+from wgan.run import verify
 
 SMALL = tuple(
     f"model.{role}.{key}" for role in ("generator", "critic") for key in ("filters=4", "units=8")
 )
 FP64 = ("precision=fp64", "log.gradients=true", "train.batch_size=11", *SMALL)
+SLICED = (
+    "precision=fp64",
+    "train.batch_size=12",
+    *SMALL,
+)  # three slices: of 4 devices, one has none
 EXPERIMENTS = {
     "default, batch 50": ("precision=fp64", "log.gradients=true", "train.batch_size=50"),
     "gp": FP64,
     "clip": (*FP64, "loss=clip", "train.critic_steps=2"),
     "conditional": (*FP64, "model.conditional=true"),
     "own networks": (*FP64, net("generator", "Generator"), net("critic", "Critic")),
+    "r1": (*FP64, "loss=r1"),
+    "r3gan, augmented": (*FP64, "loss=r3gan", "train.augment=[flip,color,shift]"),
+    "own loss": (*FP64, own_loss("OneSided")),
+    "heads": (*FP64, "model.conditional=true", net("critic", "Heads")),
+    "frozen": (*FP64, net("critic", "FrozenCritic")),
+    "noise and dropout": (*SLICED, net("generator", "QuietlyNoisy"), net("critic", "Dropping")),
+    "python's and numpy's": (*SLICED, net("generator", "NoisyByOthers"), own_loss("InstanceNoise")),
+    "buffers": (*SLICED, net("generator", "Reassigning"), "model.critic.norm=spectral"),
+    "mixing": (*SLICED, net("critic", "Grouping")),
+    "a mixing loss": (*SLICED, own_loss("Averaged")),
+    "a loss with a buffer": (*SLICED, own_loss("Anchored")),
+    "batch norm and dropout": (*SLICED, "model.generator.norm=batch", net("critic", "Dropping")),
     "batch norm": (*FP64, "model=fast", "model.generator.norm=batch"),
     "batch norm in both": (
         *FP64,
@@ -40,6 +57,8 @@ EXACT = [
     ("train.batch_size=40",),  # slices of 16, 16 and 8: with 4 devices, one has none
     ("parallel.micro_batch=3", "model.conditional=true", "log.gradients=true", *SMALL),
     ("parallel.micro_batch=4", "loss=clip", "train.critic_steps=1", *SMALL),
+    ("parallel.micro_batch=4", "train.augment=[flip,color,shift]", own_loss("OneSided"), *SMALL),
+    ("train.batch_size=12", net("generator", "Noisy"), net("critic", "Remembering")),
     ("parallel.micro_batch=4", "precision=bf16", *SMALL),
     ("parallel.micro_batch=4", "precision=fp16", *SMALL),
 ]
@@ -50,34 +69,37 @@ single = cache(trace_of)
 
 
 def with_bug(bug):
-    forward = Share.forward
+    forward = Objective.forward
 
-    def local_mean(self, factor, *batch):
+    def local_mean(self, factor, batch):
         """A mean over each device's own samples, which is right for even shards only."""
-        return forward(self, factor * (11 / 3) / len(batch[0]), *batch)
+        return forward(self, factor * (11 / 3) / batch.size, batch)
 
+    statistics = "wgan.parallel.batch_norm._GlobalStatistics"
     return {
-        "local means": mock.patch.object(Share, "forward", local_mean),
-        "local statistics": mock.patch("wgan.parallel.batch_norm.batch_norms", lambda _: []),
+        "local means": mock.patch.object(Objective, "forward", local_mean),
+        "local statistics": mock.patch(statistics, lambda _: nullcontext()),
         None: nullcontext(),
     }[bug]
 
 
-def rehearse_with_bugs(world, tasks):
+def trace_with_bugs(world, tasks):
     traces = []
-    for config, bug in tasks:
+    for plan, bug in tasks:
         # The check for drift would notice local statistics before the comparison does.
-        with with_bug(bug), mock.patch.object(rehearsal, "check_weights") if bug else nullcontext():
-            traces.append(rehearsal.trace_run(world, config, subset()))
+        with with_bug(bug), mock.patch.object(verify, "check_weights") if bug else nullcontext():
+            traces.append(verify.trace_run(world, plan, subset()))
     return traces
 
 
 def traces(mode, devices, tasks):
-    layout = (f"parallel={mode}", f"parallel.devices={devices}")
-    tasks = [(config_of(*overrides, *layout), bug) for overrides, bug in tasks]
+    def laid_out(plan):
+        return plan.replace(parallel=plan.config.parallel.replace(name=mode, devices=devices))
+
+    tasks = [(laid_out(plan_of(*overrides)), bug) for overrides, bug in tasks]
     if mode == "ddp":
-        return launch(devices, rehearse_with_bugs, tasks)
-    return rehearse_with_bugs(World(), tasks)
+        return in_workers(devices, trace_with_bugs, tasks)
+    return trace_with_bugs(World(), tasks)
 
 
 @pytest.mark.parametrize("devices", [2, 3, 4])
@@ -107,21 +129,29 @@ def test_the_bugs_would_be_caught(mode):
     assert gap(single(*plain_float32), rounded) > 0  # equal bits are exact mode's doing
 
 
-def test_dp_runs_real_replicas_in_threads():
+def test_without_slices_these_networks_would_differ():
+    for name in "noise and dropout", "buffers", "mixing", "a mixing loss":
+        plan = replace(plan_of(*EXPERIMENTS[name]), sliced=False)
+        whole = plan.replace(parallel=plan.config.parallel.replace(micro_batch=None))
+        assert gap(*(verify.trace_run(World(), p, subset()) for p in (plan, whole))) > 1e-6, name
+
+
+def test_dp_runs_real_replicas_in_lasting_threads():
     seen = []
 
     class Spy(torch.nn.Linear):
         def forward(self, x):
-            seen.append((threading.get_ident(), self.weight.is_leaf, list(self.parameters())))
+            seen.append((threading.current_thread(), self.weight.is_leaf))
             meeting.wait(60)
             return super().forward(x), {"x": x}
 
     meeting, module = threading.Barrier(3), Spy(1, 1)
-    parallel = dp.CpuDataParallel(module, 3)
-    parallel(*[(torch.ones(1),)] * 3)[0].sum().backward()
-    assert isinstance(parallel, torch.nn.DataParallel) and module.weight.grad == 3
-    assert len({thread for thread, _, _ in seen}) == 3
-    assert all(not leaf and not parameters for _, leaf, parameters in seen)
+    parallel = dp.DataParallel(module, Layout((torch.device("cpu"),) * 3, 1, World()))
+    for _ in range(2):
+        parallel(*[(torch.ones(1),)] * 3)[0].sum().backward()
+    assert isinstance(parallel, torch.nn.DataParallel) and module.weight.grad == 6
+    assert len({thread for thread, _ in seen}) == 3
+    assert not any(leaf for _, leaf in seen)
 
 
 def test_one_failing_replica_does_not_leave_the_others_waiting():
@@ -139,7 +169,6 @@ def test_one_failing_replica_does_not_leave_the_others_waiting():
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), -1e9])
 def test_exact_mode_never_wraps_around(value):
     gan = gan_of("parallel.exact=true")
-    assert isinstance(gan.critic.mode, exact.Exact)
     gan.critic.weights[0].register_hook(lambda gradient: gradient + value)
     gan.critic.mode.backward(gan.draws.for_critic(0, 0), gan.critic.one)
     assert all(weight.grad.isnan().all() for weight in gan.critic.weights)

@@ -7,12 +7,13 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.harness import config_of, gan_of, gap, subset, trace_of
+from tests.harness import gan_of, gap, in_workers, plan_of, subset, trace_of
 from wgan import UserError
-from wgan.parallel import distribute
-from wgan.parallel.devices import configure_process
-from wgan.parallel.dp import CpuDataParallel
-from wgan.parallel.launch import launch
+from wgan.draws import Batch
+from wgan.objective import BoundCritic
+from wgan.parallel import Layout, distribute
+from wgan.parallel.devices import layout_for
+from wgan.parallel.dp import DataParallel
 from wgan.parallel.world import World
 from wgan.prepare import set_up
 from wgan.run.health import check_weights
@@ -30,7 +31,8 @@ class Naive(nn.Module):
 
 
 def on_two_replicas(network, body, x):
-    return CpuDataParallel(Naive(network, body), 2)(*((part,) for part in x.chunk(2)))[0]
+    layout = Layout((torch.device("cpu"),) * 2, 1, World())
+    return DataParallel(Naive(network, body), layout)(*((part,) for part in x.chunk(2)))[0]
 
 
 def test_1_backward_in_forward_leaks_into_the_real_weights():
@@ -40,7 +42,9 @@ def test_1_backward_in_forward_leaks_into_the_real_weights():
         return x.grad
 
     gan, x = gan_of(), torch.rand(4, 1, 28, 28)
-    ours = on_two_replicas(gan.networks, lambda pair, x: pair.input_gradient(x, None), x)
+    ours = on_two_replicas(
+        gan.networks, lambda pair, x: BoundCritic(pair, None).input_gradient(x), x
+    )
     assert all(weight.grad is None for weight in gan.networks.parameters())
     naive = on_two_replicas(gan.networks.critic, inner_backward, x)
     assert all(weight.grad.any() for weight in gan.critic.weights)
@@ -62,21 +66,25 @@ class Toy(nn.Module):
             nn.init.constant_(layer.weight, weight)
             nn.init.constant_(layer.bias, bias)
 
-    def forward(self, z):
+    def forward(self, factor, batch):
+        costs = self.costs(batch.latents)
+        return factor * costs.sum(0, keepdim=True), {"cost": costs.detach()}
+
+    def costs(self, z):
         if not self.second_order:
-            return {"cost": self.d(self.g(z))[:, 0]}
+            return self.d(self.g(z))[:, 0]
         costs = []
         for score in self.d(self.g(z))[:, 0]:
             gradients = torch.autograd.grad(score, (self.d.weight, self.d.bias), create_graph=True)
             costs.append(sum(gradient.sum() for gradient in gradients))
-        return {"cost": torch.stack(costs)}
+        return torch.stack(costs)
 
 
-def known_answer(world, config, latents):
-    layout, z, found = configure_process(config, world), torch.tensor(latents)[:, None], []
+def known_answer(world, plan, latents):
+    layout, z, found = layout_for(plan.config, world), torch.tensor(latents)[:, None], []
     for toy, part in (Toy(False), "d"), (Toy(True), "g"):
         trained = getattr(toy, part)
-        terms = distribute(toy, trained, config, layout).backward((z,), torch.ones(()))
+        terms = distribute(toy, trained, plan, layout).backward(Batch(z, z), torch.ones(()))
         found += [
             terms[0]["cost"][0].item(),
             *(w.grad.flatten().tolist() for w in trained.parameters()),
@@ -84,16 +92,17 @@ def known_answer(world, config, latents):
     return found
 
 
-def known_answers_and_the_naive_way(world, config):
+def known_answers_and_the_naive_way(world, plan):
     toy = Toy(False)
-    score = DistributedDataParallel(toy)(torch.tensor([[1.0 + 2 * world.rank]]))["cost"]
+    z = torch.tensor([[1.0 + 2 * world.rank]])
+    score, _ = DistributedDataParallel(toy)(1, Batch(z, z))
     score.sum().backward(create_graph=True)
     second = toy.d.weight.grad.sum() + toy.d.bias.grad.sum()
     toy.g.zero_grad()
     if second.requires_grad:
         second.backward()
     naive = None if toy.g.weight.grad is None else toy.g.weight.grad.flatten().tolist()
-    return known_answer(world, config, [1.0, 1.0]), known_answer(world, config, [1.0, 3.0]), naive
+    return known_answer(world, plan, [1.0, 1.0]), known_answer(world, plan, [1.0, 3.0]), naive
 
 
 # D(G(z)) of the first sample, its gradient for D; then their sum, and its gradient for G.
@@ -104,13 +113,13 @@ AT_1_AND_3 = [19, [9, 9], [1], 11, [2, 2], [1, 1]]
 @pytest.mark.parametrize("mode", ["single", "dp"])
 @pytest.mark.parametrize("exact", ["false", "true"])
 def test_3_known_answer_in_one_process(mode, exact):
-    config = config_of(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
-    assert known_answer(World(), config, [1.0, 1.0]) == AT_1
-    assert known_answer(World(), config, [1.0, 3.0]) == AT_1_AND_3
+    plan = plan_of(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
+    assert known_answer(World(), plan, [1.0, 1.0]) == AT_1
+    assert known_answer(World(), plan, [1.0, 3.0]) == AT_1_AND_3
 
 
 def test_3_a_second_backward_under_ddp():
-    same, different, naive = launch(2, known_answers_and_the_naive_way, config_of("parallel=ddp"))
+    same, different, naive = in_workers(2, known_answers_and_the_naive_way, plan_of("parallel=ddp"))
     assert (same, different) == (AT_1, AT_1_AND_3)
     assert naive != [2, 2]
 
@@ -118,12 +127,13 @@ def test_3_a_second_backward_under_ddp():
 def test_4_batch_norm_sees_only_its_replicas_share():
     """That ours matches in every mode, buffers too, is in test_equivalence."""
     gan = gan_of("model.generator.norm=batch", "parallel=dp", "precision=fp64")
-    (z,) = gan.draws.for_generator(0)
+    batch = gan.draws.for_generator(0)
+    z = batch.latents
     whole, naive = (copy.deepcopy(gan.networks) for _ in range(2))
     expected = whole.generate(z, None)
     split = on_two_replicas(naive.generator, lambda network, z: network(z), z)
     assert (split - expected).abs().max() > 1e-2
-    (terms,) = gan.generator.mode.backward((z,), gan.generator.one)
+    (terms,) = gan.generator.mode.backward(batch, gan.generator.one)
     torch.testing.assert_close(terms["cost"], -whole.score(expected, None).detach())
 
 
@@ -153,8 +163,8 @@ def test_5_a_hooks_buffer_stays_zero():
     assert all(average.any() for average in gan.gradient_averages().values())
 
 
-def overflow_on_one_rank_then_drift(world, config):
-    gan = set_up(world, config, subset())
+def overflow_on_one_rank_then_drift(world, plan):
+    gan = set_up(world, plan, subset())
     gan.critic.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
     weight = gan.critic.weights[0]
     before = weight.detach().clone()
@@ -171,5 +181,5 @@ def overflow_on_one_rank_then_drift(world, config):
 
 
 def test_ranks_skip_an_fp16_step_together_and_notice_drift():
-    config = config_of("parallel=ddp", "precision=fp16")
-    assert launch(2, overflow_on_one_rank_then_drift, config) == [(True, 32.0, False)] * 2
+    plan = plan_of("parallel=ddp", "precision=fp16")
+    assert in_workers(2, overflow_on_one_rank_then_drift, plan) == [(True, 32.0, False)] * 2

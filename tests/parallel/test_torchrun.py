@@ -1,6 +1,7 @@
 """Real torchrun agents on loopback. Two nodes are two agents in separate folders."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,21 @@ def test_nodes_that_differ_are_refused(start, what):
         key = "train.lr" if what == "config" else "data.root"
         assert result.status != 0 and f"differ: {key}" in result.output, result.output
     assert not list(Path().glob("*/outputs/*"))
+
+
+def test_the_older_launcher_works_as_torchrun_does(start, train):
+    launcher = (sys.executable, "-m", "torch.distributed.launch", "--nproc-per-node", 2, *meeting())
+    start(*launcher, TRAIN[1], *arguments(*EXACT, "parallel=ddp", "hydra.run.dir=two")).succeed()
+    assert summary("two")["devices"] == 2 and gap(state(train(*EXACT)), state("two")) == 0
+
+
+def test_a_stopped_rank_ends_the_job_by_name(start):
+    overrides = arguments("parallel=ddp", "train.iterations=1e6", "parallel.timeout=4")
+    agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *overrides)
+    workers = {w.environ()["RANK"]: w for w in agent.wait_for("ITER 2:").children()}
+    workers["1"].suspend()
+    agent.wait_for("rank 1 has given no sign of life for 4 s")
+    wait_until(lambda: not alive(workers["0"]))
 
 
 def test_several_workers_need_ddp(start):

@@ -1,7 +1,7 @@
 import json
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -18,9 +18,11 @@ from tests.harness import (
     write_feature_model,
     write_images,
 )
-from wgan.quality import Judge, figures
+from wgan.quality import figures
 from wgan.quality.classifier import load_classifier
-from wgan.run.best import Best
+from wgan.quality.judge import Judge
+from wgan.quality.pretrained import PretrainedFeatures, Unavailable
+from wgan.quality.sliced_wasserstein import SlicedWasserstein
 
 COUNT = 1000
 UNSEEN = torch.from_numpy(subset().images[-2 * COUNT :])
@@ -52,7 +54,7 @@ def test_known_frechet_distances():
 
 
 def test_new_digits_score_as_real_ones():
-    real = judge().real_figures
+    real = judge().features.real
     assert perfect()["frechet_distance"] < 2 * real["frechet_distance"]
     assert perfect()["copy_share"] < 0.01 and real["copy_share"] < 0.01
     assert min(perfect()["precision"], perfect()["recall"], real["confident_share"]) > 0.8
@@ -95,7 +97,7 @@ def test_evaluating_changes_nothing_and_repeats(train, wgan):
     assert {"label_agreement", "copy_share_real"} < again.keys()
     assert {name: again[name] for name in summary(run)["quality"]} == summary(run)["quality"]
     best = torch.load(run / "checkpoints" / "best.pt", weights_only=True)["iteration"]
-    assert best == min(curve(run, "quality/frechet_distance"), key=lambda point: point[1])[0]
+    assert best == min(curve(run, "quality/frechet_distance_train"), key=lambda point: point[1])[0]
     assert "frechet_distance" in wgan("evaluate", run).output
 
 
@@ -108,43 +110,60 @@ def test_the_best_checkpoint_is_chosen_at_one_sample_count(train, wgan, before, 
     old = json.loads(wgan("evaluate", best, "--count", after, "--json").output)
     step = ("resume=auto", "train.iterations=3", "train.lr=1e-5")
     train(*step, every, f"log.evaluate_samples={after}")
-    improved = summary(run)["quality"]["frechet_distance"] < old["frechet_distance"]
+    improved = summary(run)["quality"]["frechet_distance_train"] < old["frechet_distance_train"]
     assert torch.load(best, weights_only=True)["iteration"] == (3 if improved else 2)
 
 
-def test_a_start_from_0_sets_an_earlier_trys_best_checkpoint_aside(train):
+def test_a_folder_with_only_its_best_checkpoint_goes_on_from_that(train, refused):
     scored = ("resume=auto", "log.evaluate_every=9", "log.evaluate_samples=50", "checkpoint.keep=0")
-    folder, earlier = Path("run/checkpoints"), []
-    for change in "seed=0", "seed=1", "model.latent_size=8":
-        run = train(*scored, change, "train.iterations=2")
-        assert (folder / "best.pt").read_bytes() == (folder / "last.pt").read_bytes()
-        assert [path.read_bytes() for path in sorted(folder.glob("earlier*"))] == earlier
-        train(*scored, "train.iterations=3")
-        earlier.append((folder / "best.pt").read_bytes())
-        (folder / "last.pt").unlink()
-    assert (run / "train.log").read_text().count("best.pt is from an earlier try") == 2
+    run = train(*scored, "train.iterations=2")
+    (run / "checkpoints" / "last.pt").unlink()
+    refused("another experiment", "train", "resume=auto", "hydra.run.dir=run", "seed=1")
+    assert "Resuming at iteration 2" in (train(*scored) / "train.log").read_text()
 
 
-def test_a_damaged_best_checkpoint_is_set_aside_with_a_warning(train):
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"half")])
+def test_a_lost_best_checkpoint_is_replaced_by_the_next(train, damage):
     scored = ("log.evaluate_every=9", "log.evaluate_samples=50")
-    run = train("train.iterations=2", *scored)
-    best = run / "checkpoints" / "best.pt"
-    best.write_bytes(damaged := best.read_bytes()[:1000])
+    damage(best := train("train.iterations=2", *scored) / "checkpoints" / "best.pt")
     train("resume=auto", "train.iterations=3", *scored)
-    assert "best.pt cannot be read" in (run / "train.log").read_text()
     assert torch.load(best, weights_only=True)["iteration"] == 3
-    assert best.with_name("earlier_best_1.pt").read_bytes() == damaged
 
 
-def test_a_best_checkpoint_that_was_taken_away_is_replaced_by_the_next(tmp_path):
-    path, unscored = tmp_path / "best.pt", pytest.fail
-    best = Best(path, print)
-    for distance, expected in (2.0, b"2.0"), (3.0, b"2.0"), (1.0, b"1.0"):
-        best.offer(distance, str(distance).encode, unscored)
-        assert path.read_bytes() == expected
-    path.unlink()
-    best.offer(4.0, lambda: b"next", unscored)
-    assert path.read_bytes() == b"next"
+def test_no_choice_depends_on_the_test_images():
+    data = replace(judge().data, held_out=255 - judge().data.held_out)
+    other = Judge(data, judge().log, False, torch.device("cpu"))
+    found = other.figures(UNSEEN[:COUNT])
+    assert found[other.criterion] == perfect()[other.criterion]
+    assert found["frechet_distance"] > 10 * perfect()["frechet_distance"]
+
+
+@pytest.mark.parametrize("distance", [figures.frechet_distance, figures.kernel_distance])
+def test_a_standard_error_is_how_far_draws_differ(distance):
+    reference, *draws = torch.randn(41, 300, 6, generator=torch.Generator().manual_seed(0))
+    of = partial(distance, reference)
+    spread = torch.tensor([of(draw + 0.5) for draw in draws]).std()
+    errors = torch.tensor([figures.standard_error(of, draw + 0.5) for draw in draws])
+    assert 0.7 < errors.mean() / spread < 1.4
+
+
+def test_known_kernel_distances():
+    a, b = torch.ones(5, 4), torch.zeros(7, 4)
+    assert figures.kernel_distance(a, a) == 0 and figures.kernel_distance(a, b) == 8 + 1 - 2
+
+
+@pytest.mark.parametrize("size", [(28, 28), (40, 72)])
+def test_noise_blur_and_collapse_each_raise_the_sliced_distance(size):
+    reference, new = F.interpolate(UNSEEN[:600].float(), size, mode="bilinear").chunk(2)
+    patches = SlicedWasserstein(reference.byte())
+
+    def distance(images):
+        return patches.distance(patches.features(images.clamp(0, 255).byte()))
+
+    noise = torch.randn(new.shape, generator=torch.Generator().manual_seed(0))
+    assert distance(reference) == 0
+    for spoilt in new + 40 * noise, F.avg_pool2d(new, 5, 1, 2), new[:2].repeat(150, 1, 1, 1):
+        assert distance(spoilt) > 1.5 * distance(new)
 
 
 OTHER_DATA = (
@@ -156,13 +175,34 @@ OTHER_DATA = (
 )
 
 
-def test_other_data_without_the_extra_says_so_once(train, refused, monkeypatch):
+def test_other_data_has_a_curve_and_a_best_checkpoint_without_the_extra(train, wgan, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     write_images("images")
     run = train(*OTHER_DATA)
-    assert (run / "train.log").read_text().count("Quality is not measured") == 1
-    assert summary(run)["quality"] == {}
-    refused("pretrained", "evaluate", run)
+    assert (run / "train.log").read_text().count("no figures in pretrained features") == 1
+    distances = curve(run, "quality/sliced_wasserstein")
+    best = torch.load(run / "checkpoints" / "best.pt", weights_only=True)["iteration"]
+    assert len(distances) == 4 and best == min(distances, key=lambda point: point[1])[0]
+    assert set(summary(run)["quality"]) == {
+        f"sliced_wasserstein{end}" for end in ("", "_real", "_error")
+    }
+    assert "[pretrained]" in wgan("evaluate", run).output
+
+
+def test_a_model_without_safetensors_is_not_sent_for_conversion(monkeypatch):
+    transformers = pytest.importorskip("transformers")
+    folder = write_feature_model("snapshot")
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: str(folder))
+    load, asked = transformers.Dinov2Model.from_pretrained, []
+    monkeypatch.setattr(
+        transformers.Dinov2Model,
+        "from_pretrained",
+        lambda name, **named: asked.append(name) or load(name, **named),
+    )
+    with pytest.raises(Unavailable, match="cannot be loaded"):
+        PretrainedFeatures("somebody/model")
+    assert asked == ["snapshot"]  # a folder, of which transformers asks the Hub nothing
 
 
 def test_other_data_is_scored_at_the_end_by_the_feature_model(train):
@@ -172,8 +212,13 @@ def test_other_data_is_scored_at_the_end_by_the_feature_model(train):
     run = train(*OTHER_DATA, "log.feature_model=features")
     assert [step for step, _ in curve(run, "quality/frechet_distance")] == [4]
     quality = summary(run)["quality"]
+    assert {"kernel_distance", "kernel_distance_error", "frechet_distance_train"} < quality.keys()
     assert "confident_share" not in quality and quality["copy_share_real"] == 0
 
     other = transformers.ViTConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=1)
     transformers.ViTModel(other).save_pretrained("other")
-    assert summary(train(*OTHER_DATA, "log.feature_model=other", folder="b"))["quality"] == {}
+    assert (
+        summary(train(*OTHER_DATA, "log.feature_model=other", folder="b"))["quality"]
+        .keys()
+        .isdisjoint(["recall"])
+    )

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.harness import (
     TRAIN,
@@ -23,7 +24,7 @@ from tests.harness import (
     summary,
     wait_until,
 )
-from wgan import checkpoint
+from wgan import checkpoint, stop
 
 ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
 
@@ -35,11 +36,15 @@ ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
         ("dp", signal.SIGTERM),
         ("ddp", signal.SIGINT),
         ("ddp", signal.SIGTERM),
+        ("single", signal.SIGHUP),
+        ("ddp", signal.SIGHUP),
     ],
 )
 def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode, number):
     exact = ("parallel.exact=true", "parallel.micro_batch=4")
-    process = start(*TRAIN, *arguments(*ENDLESS, f"parallel={mode}", *exact)).wait_for("ITER 2:")
+    command = (*TRAIN, *arguments(*ENDLESS, f"parallel={mode}", *exact))
+    process = start(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    process.wait_for("ITER 2:")
     workers = process.children()
     os.killpg(process.popen.pid, number)
     result = process.result()
@@ -103,6 +108,56 @@ def test_a_killed_worker_ends_the_job(start):
     assert not alive(workers["0"])
 
 
+def test_under_nohup_a_closed_terminal_stops_nothing(start):
+    command = (*TRAIN, *arguments(*ENDLESS, "parallel=ddp"))
+    process = start(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    os.killpg(process.wait_for("ITER 2:").popen.pid, signal.SIGHUP)
+    process.wait_for("ITER", process.output.count("ITER") + 20)
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_stopped_worker_ends_the_job_by_name(start, interrupted):
+    process = start(*TRAIN, *arguments(*ENDLESS, "parallel=ddp", "parallel.timeout=4"))
+    workers = {w.environ()["RANK"]: w for w in process.wait_for("ITER 2:").children()}
+    workers["0"].suspend()
+    if interrupted:
+        process.popen.send_signal(signal.SIGINT)
+    result = process.result()
+    assert result.status == 1 and "rank 0 has given no sign of life for 4 s" in result.output
+    assert (stop.NOT_SAVED in result.output) == interrupted
+    assert not any(map(alive, workers.values()))
+
+
+def test_a_slow_worker_is_waited_for(train):
+    run = train("parallel=ddp", "parallel.timeout=4", net("critic", "Slow"))
+    assert summary(run)["status"] == "finished"
+
+
+def test_the_advice_after_a_typo_is_a_rate_that_worked(train, wgan):
+    result = wgan("train", f"resume={train()}", "train.iterations=50", "train.lr=4000")
+    assert result.status == 3 and result.output.endswith(" train.lr=0.004\n"), result.output
+
+
+@pytest.mark.parametrize(
+    ("overrides", "sign"),
+    [
+        ("train.lr=0.1 train.optimizer=adam train.iterations=60", "alike|no gradient"),
+        (net("critic", "Dead"), "critic has no gradient"),
+        ("train.lr=4e-3", None),
+    ],
+)
+def test_a_collapsed_run_says_so_everywhere(wgan, overrides, sign):
+    words = arguments(*overrides.split(), "log.sample_every=0", "hydra.run.dir=run")
+    result = wgan("train", *words)
+    assert result.status == 0 and summary("run")["status"] == "finished", result.output
+    assert summary("run")["collapsed"] is bool(sign)
+    assert ("collapsed" in wgan("rank", "run").output) == bool(sign)
+    for text in result.output, Path("run/train.log").read_text():
+        assert bool(re.search(f"has collapsed: .*({sign or ''}).*lower train.lr", text)) == bool(
+            sign
+        )
+
+
 def test_a_raising_worker_is_reported_once(wgan):
     result = wgan("train", *arguments(*ENDLESS, "parallel=ddp", net("critic", "Failing")))
     assert result.status == 1 and "in worker 1" in result.output
@@ -126,7 +181,7 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(wgan, overrides):
     )
     assert summary("run")["status"] == "diverged"
     for path in Path("run/checkpoints").glob("*.pt"):
-        assert all(t.isfinite().all() for _, t in checkpoint.tensors(checkpoint.read(path)))
+        assert all(t.isfinite().all() for _, t in checkpoint.tensors(torch.load(path)))
 
 
 def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
@@ -175,8 +230,13 @@ def test_a_read_only_folder(train, start):
 
 
 def test_out_of_memory_suggests_what_then_works(refused, train):
-    greedy = (net("critic", "Greedy"), "log.sample_every=0")
+    greedy = (net("critic", "Greedy"), "log.sample_every=0", "train.batch_size=20")
     refused("out of memory.*parallel.micro_batch", "train", *arguments(*greedy))
+    refused(
+        "fewer than 8 samples.*micro_batch=2",
+        "train",
+        *arguments(*greedy, "parallel.micro_batch=8"),
+    )
     assert summary(train(*greedy, "parallel.micro_batch=5"))["status"] == "finished"
 
 
@@ -188,4 +248,4 @@ def test_a_later_ctrl_c_quits_at_once(start):
         "signal.raise_signal(signal.SIGINT)"
     )
     result = start(sys.executable, "-c", program).result()
-    assert (result.status, result.output) == (130, "still here\n")
+    assert (result.status, result.output) == (130, f"still here\n{stop.NOT_SAVED}\n")

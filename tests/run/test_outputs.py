@@ -8,11 +8,14 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
+import torch
 import yaml
+from PIL import Image
 
-from tests.harness import TRAIN, arguments, curve, events, gap, last, state, summary
+from tests.harness import TRAIN, arguments, curve, events, gap, last, state, summary, wait_until
 
 SCALARS = ("cost/D", "cost/G", "cost/wasserstein", "cost/penalty", "critic/gradient_norm")
 
@@ -32,6 +35,10 @@ def test_a_run_folder(train):
         "single",
         1,
     ]
+    assert (
+        told["versions"]["torch"] == torch.__version__
+        and "cores of" in told["versions"]["hardware"]
+    )
     for tag in SCALARS:
         assert curve(run, tag)[-1] == (5, pytest.approx(told["costs"][tag]))
     assert [step for step, _ in curve(run, "speed/images_per_second")] == [2, 4, 5]
@@ -75,3 +82,34 @@ def test_two_ddp_runs_at_once_on_loopback_only(start):
     one, other = Path("outputs").iterdir()
     assert len(list(one.glob("events.*"))) == 1 and summary(one)["devices"] == 2
     assert gap(state(one), state(other)) == 0
+
+
+def test_a_run_records_the_commit_of_the_working_folder(train):
+    assert summary(train(folder="a"))["versions"]["git_commit"] is None
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for words in ("init", "-q"), ("commit", "-q", "--allow-empty", "-m", "first"):
+        subprocess.run([*git, *words], check=True)
+    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+    assert summary(train())["versions"]["git_commit"] == commit
+
+
+def test_the_grids_of_many_classes_are_bounded(train, wgan):
+    np.savez("many.npz", images=np.zeros((300, 16, 16), np.uint8), labels=np.arange(300))
+    run = train("data=array", "data.root=many.npz", "data.size=16", "model.conditional=true")
+    assert Image.open(run / "samples" / "0000004.png").size == (10 * 18 + 2, 20 * 18 + 2)
+    assert wgan("sample", run, "--out", "grid.png").status == 0
+    assert Image.open("grid.png").size == (18 * 18 + 2, 17 * 18 + 2)
+
+
+def test_the_real_tensorboard_has_the_overview(train, tensorboard):
+    train("log.evaluate_every=2", "log.evaluate_samples=20", folder="logs/run")
+    board = tensorboard("logs")
+    charts = wait_until(board.overview)
+    assert list(charts)[:3] == ["D cost", "G cost", "frechet_distance_train"]
+    tags = [tag for tag in events("logs/run") if tag.startswith("quality/")]
+    for name, (pattern,) in list(charts.items())[2:]:
+        assert [tag for tag in tags if re.match(pattern, tag)] == [
+            f"quality/{name}",
+            f"quality/{name}_real",
+        ]
+    assert len(tags) == 2 * (len(charts) - 2)

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,12 +14,13 @@ from tests.harness import (
     gap,
     last,
     net,
+    own_loss,
     state,
     summary,
     wait_until,
     write_images,
 )
-from wgan.run.folder import claim
+from wgan.files import locked
 
 EIGHT = ("train.iterations=8", "checkpoint.every=3")
 
@@ -37,6 +40,8 @@ def cut_short(run):
         ("loss=clip", "model.generator.norm=batch"),
         ("precision=fp16", "train.batch_size=4"),
         (net("critic", "Dropping"), "log.gradients=true"),
+        (net("generator", "NoisyByOthers"), "model.critic.norm=spectral", own_loss("Anchored")),
+        ("train.augment=[flip,color,shift]", "loss=r3gan"),
     ],
 )
 def test_a_resume_has_the_uninterrupted_runs_bits(train, wgan, overrides):
@@ -76,6 +81,7 @@ def test_what_is_inherited(train, wgan):
         "devices": None,
         "micro_batch": 2,
         "exact": False,
+        "timeout": 120,
     }
     assert (config["threads"], config["seed"], config["loss"]["clip"]) == (None, 7, 0.05)
     assert config["log"]["every"] == 50  # named, though it is the default
@@ -108,7 +114,7 @@ def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused)
         )
     refused("has done 4 already", "train", f"resume={run}", "train.iterations=3")
     refused("already holds a run", "train", *arguments(f"hydra.run.dir={run}"))
-    with claim(run, "hydra.run.dir"):
+    with locked(run):
         refused("another run is using", "train", f"resume={run}", "train.iterations=9")
     finished = wgan("train", f"resume={run}")
     assert finished.status == 0 and "already finished" in finished.output
@@ -175,7 +181,7 @@ def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, refused
         file.seek(12)
         file.write(b"\xff" * 20)
     before = contents(run)
-    refused(f"{path.name} is damaged", "train", f"resume={run}/checkpoints/0000004.pt", *EIGHT)
+    refused(f"{path.name} is damaged", "train", f"resume={run}", "train.iterations=9")
     assert contents(run) == before
 
 
@@ -192,23 +198,6 @@ def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, refu
     assert contents(run) == before
     Path("unmounted").rename("disk")
     assert "Resuming at iteration 4" in (train(*again) / "train.log").read_text()
-
-
-def test_a_start_that_could_not_write_cuts_nothing(train, refused):
-    run = train(*EIGHT, "log.sample_every=2", "log.evaluate_every=8")
-    resume = ("train", f"resume={run}/checkpoints/0000003.pt")
-    parts = [*run.glob("[!.]*"), run / ".hydra", *run.glob(".hydra/*"), run / "checkpoints/best.pt"]
-    assert len(parts) == 9
-    for path in set(parts) - {run / "checkpoints"}:
-        path.rename("elsewhere")
-        for target in "gone/too", path.name:
-            path.symlink_to(target)
-            before = contents(run)
-            message = f"{path.name} is a link to {target}, which is not there. Restore that"
-            refused(message, *resume, f"hydra.run.dir={run}")
-            assert contents(run) == before
-            path.unlink()
-        Path("elsewhere").rename(path)
 
 
 @pytest.mark.parametrize("intact", [0, 12], ids=["header", "body"])
@@ -250,3 +239,63 @@ def test_a_stray_checkpoint_leaves_its_neighbours_alone(train, wgan):
     assert wgan("train", "resume=checkpoints/mine.pt", "train.iterations=5").status == 0
     assert Path("checkpoints/last.pt").read_text() == "somebody else's"
     assert [summary(run)["iteration"] for run in Path("outputs").iterdir()] == [5]
+
+
+def test_a_run_with_slices_keeps_their_size(train, refused):
+    run = train(net("critic", "Dropping"), "train.batch_size=32")
+    assert last(run)["config"]["parallel"]["micro_batch"] == 8
+    assert "Slices of 8 samples, since the critic draws" in (run / "train.log").read_text()
+    again = ("train", f"resume={run}", "trust=true", "train.iterations=5")
+    refused(
+        "micro_batch is 8 in the saved run.*another experiment", *again, "parallel.micro_batch=4"
+    )
+
+
+@pytest.fixture(params=["experiment", "config"])
+def own_file(request, wgan):
+    """Runs with `resume=auto` from a file of the user's, which has these lines under `train`."""
+    whole = wgan("train", "--cfg", "job", *arguments()).output
+
+    def call(iterations, *lines):
+        body = "".join(f"  {line}\n" for line in lines)
+        if request.param == "config":
+            text = whole
+            for line in lines:
+                text = re.sub(rf"(?m)^  {line.split(':')[0]}: .*", f"  {line}", text)
+            Path("config.yaml").write_text(text)
+            flags = ("-cp", ".")
+        else:
+            Path("experiment").mkdir(exist_ok=True)
+            Path("experiment/mine.yaml").write_text(
+                f"# @package _global_\ntrain:\n  average: 0.9\n{body}"
+            )
+            flags = ("--config-dir", ".", "experiment=mine")
+        words = arguments(f"train.iterations={iterations}", "resume=auto", "hydra.run.dir=run")
+        return wgan("train", *flags, *words)
+
+    return call
+
+
+def test_an_edit_of_the_users_file_is_applied_or_refused(own_file):
+    assert own_file(2, "lr: 0.001", "decay: 0.5").status == 0
+    result = own_file(3, "lr: 0.004")  # the default, and a line that has gone
+    assert "train.lr changes from 0.001 to 0.004" in result.output, result.output
+    assert "train.decay changes from 0.5 to 0.8" in result.output
+    assert last("run")["config"]["train"]["lr"] == 0.004
+    result = own_file(4, "optimizer: adam")
+    assert result.status == 1 and "train.optimizer is muon in the saved run" in result.output
+
+
+@pytest.mark.parametrize(
+    "words", ["data=folder data.root=images", "model=deep", "experiment=smoke"]
+)
+def test_a_shipped_value_that_has_changed_is_no_edit(train, words):
+    """The saved run is as an earlier release would have made it from the same command."""
+    write_images("images")
+    earlier = ("experiment=digits",) * ("folder" in words)
+    run = train(*words.split(), *earlier, "train.settle=0.25", "train.generator_lr_factor=0.7")
+    (run / ".hydra/overrides.yaml").write_text(json.dumps(words.split()))
+    before = last(run)["config"]
+    train(*words.split(), "resume=auto", "train.iterations=5")
+    before["train"]["iterations"], before["resume"] = 5, "auto"
+    assert last(run)["config"] == before

@@ -4,52 +4,81 @@ import json
 import sys
 from pathlib import Path
 
-import torch
-
-from wgan import checkpoint
+from wgan import classes
 from wgan.cli.table import print_table
-from wgan.config import parse
-from wgan.data import load_data
+from wgan.config import schema
+from wgan.data import Dataset, load_data
 from wgan.errors import UserError
 from wgan.machine import fit_threads
-from wgan.model import load_model
-from wgan.quality import Judge, Unavailable
+from wgan.model import Model
+from wgan.quality import fid as inception
+from wgan.quality.judge import Judge, Unavailable
+from wgan.run.saved import open_model
+
+MOST_SAMPLES = 10**6
 
 
-def main(run: Path, trust: bool, as_json: bool, data_root: str | None, count: int | None) -> None:
+def main(
+    run: Path,
+    trust: bool,
+    device: str,
+    as_json: bool,
+    data_root: str | None,
+    count: int | None,
+    fid: bool,
+    fid_weights: Path | None,
+) -> None:
+    if count is not None and not 10 <= count <= MOST_SAMPLES:
+        raise UserError(f"--count must be at least 10 and at most {MOST_SAMPLES:,}, not {count}.")
     fit_threads()
-    model = load_model(run, trust=trust, consent="--trust")
-    config = parse(checkpoint.read(checkpoint.locate(run))["config"])
-    if count is not None and count < 10:
-        raise UserError(f"--count must be at least 10, not {count}.")
-    way_out = "" if data_root else "If the run's data has moved, give --data-root."
-    data_root = data_root and str(Path(data_root).expanduser())
+    model, saved = open_model(run, trust, device, "--trust")
+    source = schema.Data.model_validate(saved["config"]["data"])
+    if source.target and not trust:
+        classes.require_trust({"data._target_": source.target}, run, "--trust")
+    data = _data(model, source, data_root)
+    log = schema.Log.model_validate(saved["config"]["log"], extra="ignore")
+    standard = {}
+    if fid or fid_weights:
+        standard = inception.fid_and_kid(model, data, count or inception.SAMPLES, fid_weights)
     try:
-        data = load_data(config.data.replace(root=data_root or config.data.root), model.data)
+        log = log.replace(evaluate_samples=count or log.evaluate_samples)
+        judge = Judge(data, log, bool(model.classes), model.weight.device)
+    except Unavailable as cause:
+        raise UserError(f"quality cannot be measured: {cause}.") from None
+    figures = judge.score(model, final=True)
+    if judge.missing:
+        print(f"There are no figures in pretrained features: {judge.missing}.", file=sys.stderr)
+
+    if as_json:
+        about = {"samples": judge.count, "data": data.info.description}
+        print(json.dumps(figures | standard | about, indent=2))
+        return
+    print(f"{judge.count:,} samples against {data.info.description}\n")
+    names = [name for name in judge.names if name in figures]
+    rows = [(n, figures[n], figures[f"{n}_real"], figures.get(f"{n}_error", "")) for n in names]
+    print_table([("", "samples", "real", "standard error"), *rows])
+    if standard:
+        print(
+            "\nFID {fid:.2f}, KID {kid:.5f} ± {kid_deviation:.5f} "
+            "({fid_samples:,} samples, {fid_real_images:,} training images)".format(**standard)
+        )
+
+
+def _data(model: Model, source: schema.Data, root: str | None) -> Dataset:
+    way_out = "" if root else "If the run's data has moved, give --data-root."
+    try:
+        data = load_data(
+            source.replace(root=str(Path(root).expanduser())) if root else source, model.data
+        )
     except UserError as error:
         raise UserError(f"{error} {way_out}") from None
     if data.info.fingerprint != model.data.fingerprint:
-        if data_root is None:
+        if root is None:
             raise UserError(
                 f"the run was trained on other images ({model.data.description}) than those "
                 f"found now ({data.info.description}). {way_out}"
             )
         if model.classes and data.info.classes != model.classes:
-            raise UserError(f"{data.info.description} has other classes than the run. {way_out}")
+            raise UserError(f"{data.info.description} has other classes than the run.")
         print(f"Note: the run was trained on {model.data.description}.", file=sys.stderr)
-
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    model.to(device)
-    log = config.log.replace(evaluate_samples=count or config.log.evaluate_samples)
-    try:
-        judge = Judge(data, log, config.model.conditional, device)
-    except Unavailable as cause:
-        raise UserError(f"quality cannot be measured: {cause}.") from None
-    figures = judge.score(model)
-    if as_json:
-        about = {"samples": len(judge.real), "data": data.info.description}
-        print(json.dumps(figures | about, indent=2))
-        return
-    print(f"{len(judge.real):,} samples against {data.info.description}\n")
-    names = [name for name in figures if not name.endswith("_real")]
-    print_table([("", "samples", "real"), *((n, figures[n], figures[f"{n}_real"]) for n in names)])
+    return data

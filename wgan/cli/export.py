@@ -10,7 +10,7 @@ import torch
 
 from wgan.errors import UserError
 from wgan.files import replace
-from wgan.model import load_model
+from wgan.run.saved import open_model
 
 
 def main(run: Path, trust: bool, out: Path) -> None:
@@ -19,11 +19,12 @@ def main(run: Path, trust: bool, out: Path) -> None:
         raise UserError(f"--out must end in .pt2 or .onnx: {out}")
     if suffix == ".onnx" and not (find_spec("onnx") and find_spec("onnxscript")):
         raise UserError('ONNX needs the extra: pip install ".[onnx]" in the clone. Or use .pt2.')
-    model = load_model(run, trust=trust, consent="--trust")
+    model, _ = open_model(run, trust, "cpu", "--trust")
 
-    example = {"latents": torch.zeros(2, model.latent_size)}
+    count = max(2, model.slice_size or 2)
+    example = {"latents": torch.zeros(count, model.latent_size)}
     if model.classes:
-        example["labels"] = torch.zeros(2, dtype=torch.int64)
+        example["labels"] = torch.zeros(count, dtype=torch.int64)
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in example}
     try:
@@ -41,7 +42,7 @@ def main(run: Path, trust: bool, out: Path) -> None:
     data, labels = model.data, " and labels N (int64)" if model.classes else ""
     print(
         f"Wrote {out}: latents N×{model.latent_size} (standard normal){labels} "
-        f"to images N×{data.channels}×{data.size}×{data.size} in [0, 1]"
+        f"to images N×{'×'.join(map(str, data.shape))} in [0, 1]"
     )
 
 

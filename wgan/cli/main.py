@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import importlib.metadata
 import signal
 import sys
 from collections.abc import Callable
@@ -9,10 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from wgan import faults, stop
+from wgan import __version__, faults, stop
 from wgan.terminal import guard_streams, lost_output
 
-RUN_HELP = "a run folder, or a checkpoint file"
+EXAMPLES = """\
+examples:
+  wgan train                                 digits, in a new folder under outputs/
+  wgan train data=folder data.root=photos    your own pictures
+  wgan verify                                does every mode train as one device does?
+  wgan sample outputs/RUN --out grid.png
+  wgan evaluate outputs/RUN"""
 
 
 def main(arguments: list[str] | None = None) -> NoReturn:
@@ -33,7 +40,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         status = 0
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
-        status = 128 + signal.SIGINT
+        status = 128 + (stop.received() or signal.SIGINT)
     except Exception as error:
         faults.report(error)
         status = 1
@@ -55,37 +62,62 @@ def _whole(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("wgan", description="Train and use Wasserstein GANs.")
+    parser = argparse.ArgumentParser(
+        "wgan",
+        description=f"Train and use Wasserstein GANs.\n\n{EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    versions = f"wgan {__version__}, torch {importlib.metadata.version('torch')}"
+    parser.add_argument("--version", action="version", version=versions)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("train", help="train; `wgan train --help` explains the keys")
     commands.add_parser("verify", help="check that every mode trains as single does")
 
-    def on_a_run(name: str, purpose: str) -> argparse.ArgumentParser:
+    def on_a_run(name: str, purpose: str, device: str | None = None) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
-        command.add_argument("run", metavar="RUN", type=Path, help=RUN_HELP)
         command.add_argument(
-            "--trust", action="store_true", help="import the generator class that the run names"
+            "run",
+            metavar="RUN",
+            type=Path,
+            help="a run folder, a checkpoint, or a sweep for its best run",
         )
+        command.add_argument(
+            "--trust", action="store_true", help="import the classes that the run names"
+        )
+        if device:
+            kinds = "auto, cpu, mps, cuda or cuda:INDEX"
+            command.add_argument("--device", default=device, help=f"{kinds}; default: {device}")
         return command
 
-    sample = on_a_run("sample", "draw images")
+    sample = on_a_run("sample", "draw images", device="cpu")
     sample.add_argument(
         "--out",
         type=Path,
         required=True,
         help=".png: a grid; .npz: an array; .gif: a walk between latents; no suffix: a folder",
     )
-    sample.add_argument("--count", type=_whole, help="default: 100, or 10 for each class")
+    sample.add_argument(
+        "--count", type=_whole, help="default: 100, or 10 for each of up to 100 classes"
+    )
     sample.add_argument("--seed", type=_whole, default=0)
     sample.add_argument("--label", help="a class's name or number, for a conditional model")
 
-    evaluate = on_a_run("evaluate", "print quality figures")
+    evaluate = on_a_run("evaluate", "print quality figures", device="auto")
     evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
     evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
     evaluate.add_argument(
         "--count",
         type=_whole,
-        help="the most samples; default: as the run did; 1,000 at most but for MNIST",
+        help="the most samples; default: as the run did, and 50,000 for --fid",
+    )
+    evaluate.add_argument(
+        "--fid", action="store_true", help="add the standard Inception FID and KID"
+    )
+    evaluate.add_argument(
+        "--fid-weights",
+        type=Path,
+        metavar="FILE",
+        help="for those: Inception's weights, in place of a download",
     )
 
     export = on_a_run("export", "write the generator for use without this package")
@@ -95,4 +127,9 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument(
         "sweeps", metavar="SWEEP", type=Path, nargs="+", help="a folder with runs below it"
     )
+    forms = rank.add_mutually_exclusive_group()
+    for form in "json", "csv":
+        forms.add_argument(
+            f"--{form}", dest="form", action="store_const", const=form, help=f"print {form.upper()}"
+        )
     return parser

@@ -1,136 +1,169 @@
-"""`wgan rank`: the runs of a sweep, best first."""
+"""`wgan rank`: the runs of a sweep, best first, with those that differ only in seed on one row."""
 
+import csv
 import json
-import math
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from wgan.cli.table import print_table
-from wgan.config import flatten
-from wgan.config.compose import key_of
+from wgan.cli.table import figure_text, print_table
 from wgan.errors import UserError
-from wgan.run.folder import read_overrides
+from wgan.run import ranking
+from wgan.run.folder import RunFolder
+from wgan.run.ranking import Row, Run
+from wgan.run.resume import as_typed
 
-FIGURES = ("frechet_distance", "precision", "recall", "confident_share", "rarest_share")
+SHOWN = (
+    "frechet_distance",
+    "kernel_distance",
+    "precision",
+    "recall",
+    "confident_share",
+    "rarest_share",
+)
 RESUME = "A resume scores a finished run, if log.evaluate_every is above 0."
 
 
-@dataclass(frozen=True)
-class Trial:
-    folder: Path
-    config: dict[str, Any]
-    overrides: dict[str, str]
-    summary: dict[str, Any]
-
-    def value(self, key: str) -> str:
-        """Unrounded, from the config. A group such as `experiment` is from the command line."""
-        found = self.config.get(key, self.config.get(f"{key}.name", self.overrides.get(key, "-")))
-        return str(found).removesuffix(".0") if isinstance(found, float) else str(found)
-
-    @property
-    def quality(self) -> dict[str, float]:
-        # A diverged run's last figures are those of a model that it no longer is.
-        return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
-
-    @property
-    def scored_last(self) -> bool:
-        """Data other than MNIST is scored at the end, or by a resume, with a feature model."""
-        return self.config.get("data.name") != "mnist"
-
-    def yardstick(self) -> tuple[str, ...]:
-        """Figures compare only where this is equal."""
-        model = self.value("log.feature_model") if self.scored_last else ""
-        return self.summary["data"], self.value("log.evaluate_samples"), model
-
-    def caveat(self) -> str | None:
-        """Why a finished run's place in the order is not that of its final weights."""
-        if self.summary["status"] != "finished":
-            return None
-        if not self.quality:
-            return "has no figures"
-        scored, done = self.summary.get("quality_iteration"), self.summary.get("iteration")
-        return None if scored == done else f"was last scored at iteration {scored} of {done}"
-
-    def order(self) -> tuple[bool, float]:
-        return self.summary["status"] != "finished", self.quality.get(FIGURES[0], math.inf)
+def main(sweeps: list[Path], form: str | None) -> None:
+    runs = [Run.read(folder) for folder in _runs_below(sweeps)]
+    rows, keys, criterion = ranking.rows(runs), ranking.varied(runs), ranking.criterion(runs)
+    names = [name for run in runs for name in run.quality if not name.endswith("_error")]
+    names = list(dict.fromkeys([criterion, *names])) if criterion else []
+    records = [_record(row, rows, keys, names) for row in rows]
+    if form == "json":
+        print(json.dumps(records, indent=2, default=str))
+    elif form == "csv":
+        _print_csv(records, keys, names)
+    else:
+        _print_table(records, keys, [*names[:1], *(name for name in SHOWN if name in names[1:])])
+    for note in _notes(runs, records, criterion):
+        print(f"\n{note}", file=sys.stderr if form else sys.stdout)
 
 
-def main(sweeps: list[Path]) -> None:
-    trials = [_read(folder) for folder in _runs_below(sweeps)]
-    varied = _varied(trials)
-    figures = [name for name in FIGURES if any(name in trial.quality for trial in trials)]
-    rows = [
-        (
-            trial.folder,
-            *map(trial.value, varied),
-            *(trial.quality.get(name, "-") for name in figures),
-            trial.summary["status"],
-        )
-        for trial in sorted(trials, key=Trial.order)
-    ]
-    print_table([("run", *varied, *figures, "status"), *rows])
-    for trial in trials:
-        if figures and (caveat := trial.caveat()):
-            way_out = RESUME if trial.scored_last else "`wgan evaluate` scores it as it is now."
-            print(f"\n{trial.folder} {caveat}. {way_out}")
-    if not figures:
-        way_out = RESUME if all(t.scored_last for t in trials) else "See log.evaluate_every."
-        if all(trial.summary["status"] != "finished" for trial in trials):
-            way_out = "None has finished."
-        print(f"\nNo run has quality figures, so this order means nothing. {way_out}")
-    elif len({trial.yardstick() for trial in trials if trial.quality}) > 1:
-        print(
-            "\nThese runs differ in data, log.evaluate_samples or log.feature_model, "
-            "so their figures do not compare."
-        )
-
-
-def _runs_below(sweeps: list[Path]) -> Iterable[Path]:
+def _runs_below(sweeps: list[Path]) -> list[RunFolder]:
     """Each once, though one of the folders may hold another."""
-    runs: dict[Path, Path] = {}
-    empty = []
-    for sweep in sweeps:
-        found = [path.parent.parent for path in sorted(sweep.glob("**/.hydra/config.yaml"))]
-        for run in found:
-            runs.setdefault(run.resolve(), run)
-        if not found:
-            empty.append(str(sweep))
-    none = f"there are no runs in {', '.join(empty)}."
+    found = {sweep: RunFolder.below(sweep) for sweep in sweeps}
+    runs: dict[Path, RunFolder] = {}
+    for folder in (folder for folders in found.values() for folder in folders):
+        runs.setdefault(folder.path.resolve(), folder)
+    none = f"there are no runs in {', '.join(str(sweep) for sweep in found if not found[sweep])}."
     if not runs:
         raise UserError(f"{none} Give a sweep's folder, as outputs/sweep_*.")
-    if empty:  # a sweep that was refused leaves such a folder
+    if not all(found.values()):
         print(f"WARNING: {none}", file=sys.stderr)
-    return runs.values()
+    return list(runs.values())
 
 
-def _varied(trials: list[Trial]) -> list[str]:
-    def differing(keys: Iterable[str]) -> list[str]:
-        return [key for key in dict.fromkeys(keys) if len({t.value(key) for t in trials}) > 1]
+def _record(row: Row, rows: list[Row], keys: list[str], names: list[str]) -> dict[str, Any]:
+    figures = {
+        name: {"mean": found[0], "deviation": found[1], "error": row.error(name)}
+        for name in names
+        if (found := row.figure(name))
+    }
+    ties = [
+        n
+        for n, other in enumerate(rows, 1)
+        if names and other is not row and row.ties_with(other, names[0])
+    ]
+    return {
+        "settings": {key: row.runs[0].config.get(key) for key in keys},
+        "runs": [str(run.folder.path) for run in row.runs],
+        "seeds": [run.config.get("seed") for run in row.runs],
+        "count": len(row.runs),
+        "status": row.status,
+        "figures": figures,
+        "ties_with": ties,
+    }
 
-    named = differing(key for trial in trials for key in trial.overrides if key != "resume")
-    keys = [key for trial in trials for key in trial.config]
-    if not set(named) <= set(keys):  # a group such as `experiment` stands for all that it sets
-        return named
-    # Keys that nobody named differ too, if the defaults changed between two starts of a sweep.
-    return differing([*named, *keys])
+
+def _print_table(records: list[dict[str, Any]], keys: list[str], names: list[str]) -> None:
+    def cell(figure: dict[str, Any] | None, part: str = "mean") -> str:
+        if figure is None or figure[part] is None:
+            return "-"
+        spread = figure["deviation"] if part == "mean" else None
+        return figure_text(figure[part]) + ("" if spread is None else f"±{spread:.2g}")
+
+    table = []
+    for number, record in enumerate(records, 1):
+        figures = record["figures"]
+        row = {"run": ",".join(record["runs"])}
+        row |= {key: _setting(value) for key, value in record["settings"].items()}
+        row |= {name: cell(figures.get(name)) for name in names}
+        if names:
+            row |= {"error": cell(figures.get(names[0]), "error"), "row": str(number)}
+            row["ties_with"] = _spans(record["ties_with"]) or "-"
+        if len({seed for each in records for seed in each["seeds"]}) > 1:
+            row |= {"count": str(record["count"]), "seed": ",".join(map(str, record["seeds"]))}
+        table.append(row | {"status": record["status"]})
+    print_table([list(table[0]), *(list(row.values()) for row in table)])
 
 
-def _read(folder: Path) -> Trial:
-    summary = folder / "summary.json"
-    try:
-        return Trial(
-            folder,
-            flatten(yaml.safe_load((folder / ".hydra" / "config.yaml").read_bytes())),
-            {key_of(override): override.partition("=")[2] for override in read_overrides(folder)},
-            {"status": "unfinished"}
-            | (json.loads(summary.read_bytes()) if summary.exists() else {}),
+def _print_csv(records: list[dict[str, Any]], keys: list[str], names: list[str]) -> None:
+    def text(value: Any) -> Any:
+        """A spreadsheet would run text that begins like a formula."""
+        if value is None or type(value) in (int, float):
+            return value
+        value = as_typed(value)
+        return (
+            f"'{value}"
+            if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r")
+            else value
         )
-    except (ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
-        raise UserError(
-            f"{folder} has a damaged summary.json or .hydra/ ({error}). Mend it, or move it away."
-        ) from None
+
+    parts = ("mean", "deviation", "error")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    columns = [f"{name}_{part}" for name in names for part in parts]
+    writer.writerow(map(text, ["runs", *keys, "count", "status", "ties_with", *columns]))
+    for record in records:
+        figures = [record["figures"].get(name, {}).get(part) for name in names for part in parts]
+        about = [record["count"], record["status"], " ".join(map(str, record["ties_with"]))]
+        writer.writerow(
+            map(text, [" ".join(record["runs"]), *record["settings"].values(), *about, *figures])
+        )
+
+
+def _setting(value: Any) -> str:
+    """Unrounded."""
+    return (
+        "-" if value is None else as_typed(value).removesuffix(".0" if type(value) is float else "")
+    )
+
+
+def _spans(numbers: list[int]) -> str:
+    """1,2,3,5 as 1-3,5."""
+    firsts, lasts = ([n for n in numbers if n + step not in numbers] for step in (-1, 1))
+    return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
+
+
+def _notes(runs: list[Run], records: list[dict[str, Any]], criterion: str | None) -> Iterator[str]:
+    finished = [run for run in runs if run.summary["status"] == "finished"]
+    if criterion is None:
+        way_out = RESUME if finished else "None has finished."
+        yield f"No run has quality figures, so this order means nothing. {way_out}"
+    for run in finished:
+        scored, done = run.summary.get("quality_iteration"), run.summary["iteration"]
+        if run.summary.get("collapsed"):
+            yield f"{run.folder.path} has collapsed. Try a lower train.lr; its log has the sign."
+        if criterion and criterion not in run.quality:
+            yield f"{run.folder.path} has no {criterion if run.quality else 'figures'}. {RESUME}"
+        elif criterion and scored != done:
+            yield f"{run.folder.path} was last scored at iteration {scored} of {done}. {RESUME}"
+
+    def yardstick(run: Run) -> tuple[Any, ...]:
+        pretrained = run.config.get("data.name") != "mnist" and criterion != "sliced_wasserstein"
+        keys = (
+            "data.size",
+            "data.channels",
+            "log.evaluate_samples",
+            *["log.feature_model"] * pretrained,
+        )
+        return run.summary.get("data"), *(str(run.config.get(key)) for key in keys)
+
+    if len({yardstick(run) for run in runs if run.quality}) > 1:
+        yield (
+            "These runs differ in data, log.evaluate_samples or log.feature_model, "
+            "so their figures do not compare."
+        )
+    if any(record["ties_with"] for record in records):
+        yield f"ties_with: the rows that cannot be told apart from this one by {criterion}."

@@ -15,8 +15,9 @@ from tqdm import tqdm
 from wgan.errors import UserError
 from wgan.files import replacing, writing
 from wgan.machine import fit_threads
-from wgan.model import Model, load_model
+from wgan.model import Model
 from wgan.pictures import grid, to_bytes, to_image, to_png
+from wgan.run.saved import open_model
 
 WAYPOINTS = 6
 FRAMES_BETWEEN = 12
@@ -24,19 +25,23 @@ FRAME_MILLISECONDS = 80
 # The whole picture is in memory, and for a GIF every frame of it.
 MOST_PIXELS = {".png": 4e9, ".gif": 4e7}
 MOST_SAMPLES = 10**9
+MOST_ROWS = 100  # with more classes, a grid is square, and by default has one image of each
 
 
 def main(
-    run: Path, trust: bool, out: Path, count: int | None, seed: int, label: str | None
+    run: Path, trust: bool, device: str, out: Path, count: int | None, seed: int, label: str | None
 ) -> None:
     suffix = out.suffix.lower()
     if suffix not in (".png", ".npz", ".gif", ""):
         raise UserError(f"--out must end in .png, .npz or .gif, or in nothing for a folder: {out}")
     fit_threads()
-    model = load_model(run, trust=trust, consent="--trust")
+    model, _ = open_model(run, trust, device, "--trust")
     rows = len(model.classes) if model.classes and label is None else None
-    count = 10 * (rows or 10) if count is None else count
-    most = int(MOST_PIXELS[suffix] / model.data.size**2) if suffix in MOST_PIXELS else MOST_SAMPLES
+    if count is None:
+        count = 10 * (rows or 10) if (rows or 0) <= MOST_ROWS else len(model.classes)
+    rows = rows if (rows or 0) <= MOST_ROWS else None
+    channels, height, width = model.data.shape
+    most = int(MOST_PIXELS[suffix] / (height * width)) if suffix in MOST_PIXELS else MOST_SAMPLES
     if count > most:
         way_out = " A .npz or a folder takes more." if suffix in MOST_PIXELS else ""
         raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{way_out}")
@@ -53,8 +58,7 @@ def main(
                 with replacing(out) as file:
                     picture.save(file, "PNG")
             elif suffix == ".npz":
-                data = model.data
-                _write_array(out, batches, (count, data.size, data.size, data.channels), labels)
+                _write_array(out, batches, (count, height, width, channels), labels)
             else:
                 _write_folder(out, batches, count)
     print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
@@ -122,5 +126,5 @@ def _walk(
             # On an arc, the latents stay standard normal; on a line they would shrink halfway.
             angle = math.pi / 2 * frame / FRAMES_BETWEEN
             latents = math.cos(angle) * here + math.sin(angle) * there
-            picture = grid(model.draw(latents.split(model.at_once), labels), count, rows)
+            picture = grid(model.draw(latents.split(model.at_once), labels, seed), count, rows)
             yield to_image(picture)

@@ -6,44 +6,68 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from types import FrameType
-from typing import Any, cast
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from wgan import faults, stop
-from wgan.cli.sweep import advice_on_stop, is_search
-from wgan.config import compose as overrides
+from wgan import faults, files, stop
+from wgan.cli import sweep
+from wgan.cli.help import help_text
+from wgan.config import parse
+from wgan.config.compose import Command, as_dict, is_named, plain_errors
+from wgan.config.source import our_source
 from wgan.errors import UserError
-from wgan.machine import is_first_rank, usable_cores
-from wgan.parallel.orphans import exit_with_parent
-from wgan.run.request import Request
+from wgan.machine import is_first_rank
 from wgan.terminal import excuse_lost_output, guard_streams
 
 USAGE = """\
-Usage: python train.py [KEY=VALUE ...]      one run; the same as `wgan train`
-       python train.py -m KEY=A,B ...       a sweep
-       python train.py --cfg job ...        print the config; --hydra-help lists Hydra's flags"""
+Usage: python train.py [KEY=VALUE ...]      the same as `wgan train`
+
+Examples:
+  python train.py                                  digits, in a new folder under outputs/
+  python train.py experiment=smoke                 a whole run in seconds
+  python train.py parallel=ddp                     the same experiment on every device
+  python train.py data=folder data.root=photos     your own pictures
+  python train.py loss._target_=my_file.MyLoss     your own loss
+  python train.py resume=outputs/RUN               go on
+  python train.py -m train.lr=1e-3,4e-3 seed=0,1   a sweep
+  python train.py --cfg job                        print the config
+  python train.py --hydra-help                     Hydra's other flags"""
 
 
 def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
-        print(overrides.help_text(USAGE))
+        print(help_text(USAGE))
         return 0
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        exit_with_parent(os.getppid())
-    OmegaConf.register_new_resolver("wgan.slots", _slots, replace=True)
-    application = hydra.main(str(overrides.CONF), "config", version_base="1.3")(_task)
-    before, sys.argv = sys.argv, [sys.argv[0], *overrides.for_hydra(arguments)]
+        stop.exit_with_parent(os.getppid())
+    command, script = Command.of(arguments), Path(sys.argv[0])
+    program = ("python", str(script)) if script.name == "train.py" else ("wgan", "train")
+    sweep.check_words(command)
+    OmegaConf.register_new_resolver("wgan.slots", sweep.slots, replace=True)
+
+    def task(config: DictConfig) -> float | None:
+        is_trial = HydraConfig.get().mode == RunMode.MULTIRUN
+        return (_trial if is_trial else _one_run)(config, command, program)
+
+    before, sys.argv = sys.argv, [sys.argv[0], *command.for_hydra()]
     try:
-        with stop.handlers_restored(), advice_on_stop(), overrides.plain_errors():
-            for number in stop.SIGNALS:
-                signal.signal(number, _pass_on)
-            application()
+        with (
+            stop.handled(_pass_on, stop.signals()),
+            sweep.watching(command),
+            our_source(),
+            env_override({"HYDRA_FULL_ERROR": "1"}),  # it raises its errors, and prints none
+            plain_errors(command.overrides),
+        ):
+            hydra.main(None, version_base="1.3")(task)()
     except ValueError as error:  # Hydra's or a plugin's, since runs report their own
         raise UserError(
             f"Hydra cannot run this: {str(error).rstrip('.')}. "
@@ -54,28 +78,26 @@ def main(arguments: list[str]) -> int:
     return _interrupted() if stop.received() else 0
 
 
-def _task(config: DictConfig) -> float | None:
-    if HydraConfig.get().mode == RunMode.MULTIRUN:
-        return _trial(config)
+def _one_run(config: DictConfig, command: Command, program: tuple[str, ...]) -> None:
     excuse_lost_output()
     try:
-        status = _run(config)["status"]
+        status = _run(config, command, program)["status"]
     except Exception as error:
         faults.fail(error)
     sys.exit({"finished": 0, "diverged": faults.DIVERGED, "interrupted": _interrupted()}[status])
 
 
-def _trial(config: DictConfig) -> float | None:
-    """One run of a sweep. Returns its Fréchet distance, which is what a search minimises."""
+def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> float | None:
+    """One run of a sweep. Returns what a search minimises."""
     pool = multiprocessing.parent_process()  # set where trials run side by side
     if pool and pool.pid:
-        exit_with_parent(pool.pid)
+        stop.exit_with_parent(pool.pid)
         stop.listen()
         guard_streams()
     if stop.received():
         return math.inf
     try:
-        summary = _run(config)
+        summary = _run(config, command, program)
     except Exception as error:
         # Hydra goes on with the other trials, and raises this at the end.
         faults.report(error)
@@ -84,46 +106,38 @@ def _trial(config: DictConfig) -> float | None:
     # A pool would answer an exit by killing the other trials, before they have saved.
     if not pool and (summary["status"] == "interrupted" or stop.received()):
         sys.exit(_interrupted())
-    if summary["status"] != "finished":
+    if summary["status"] != "finished" or summary.get("collapsed"):
         return math.inf
-    if not summary["quality"] and is_search(HydraConfig.get()):
+    # The same figure for every trial, whether or not a download worked for this one.
+    in_features = config.data.name == "mnist" or find_spec("transformers")
+    name = "frechet_distance_train" if in_features else "sliced_wasserstein"
+    if name not in summary["quality"] and sweep.is_search(HydraConfig.get()):
         sys.exit(
-            "Error: this trial has no Fréchet distance, so the search has nothing to minimise. "
-            "It needs log.evaluate_every above 0, and but for MNIST the extra `pretrained`."
+            f"Error: this trial has no {name}, so the search has nothing to minimise. It needs "
+            "log.evaluate_every above 0, and but for MNIST a log.feature_model that loads."
         )
-    return summary["quality"].get("frechet_distance")
+    return summary["quality"].get(name)
 
 
-def _run(config: DictConfig) -> dict[str, Any]:
-    runtime = HydraConfig.get()
-    unresolved = cast(dict[str, Any], OmegaConf.to_container(runtime))
-    # The default name has the microsecond in it, so that no other run or rank has the same.
-    sweeping = runtime.mode == RunMode.MULTIRUN
-    named = sweeping or "%f" not in str(unresolved["run"]["dir"])
-    folder, given = Path(runtime.runtime.output_dir), tuple(unresolved["overrides"]["task"])
-    try:
-        with overrides.plain_errors():
-            values = overrides.as_dict(config)
-        request = Request(
-            values, overrides.chosen_keys(values, given), given, folder, named, sweeping
-        )
-        request.check()
+def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict[str, Any]:
+    runtime: Any = HydraConfig.get()
+    os.chdir(runtime.runtime.cwd)  # after hydra.job.chdir too, paths are from where the user is
+    unresolved, folder = as_dict(runtime, resolve=False), Path(runtime.runtime.output_dir)
+    swept = sweep.swept_keys(command, runtime) if runtime.mode == RunMode.MULTIRUN else None
+    named = swept is not None or is_named(unresolved)
+    with files.no_empty_folders(folder, sweep.Checks.new_folders if swept is None else [folder]):
         if not named and not is_first_rank():
-            _remove_if_unused(folder)  # at once, in case this worker is killed
-        from wgan.run.start import start  # only now: a typo need not wait for torch
+            folder.rmdir()  # at once, in case this worker is killed
+        searched = [word for word in command.overrides if word.startswith("hydra.searchpath")]
+        with plain_errors():
+            asked = command.compose([*searched, *unresolved["overrides"]["task"]])
+            asked = replace(asked, values=as_dict(config))
+        if asked.values.get("resume") is None:
+            parse(asked.values)  # a typo need not wait for torch
+        from wgan.run.resume import Request
+        from wgan.run.start import start
 
-        return start(request)
-    finally:
-        if not named:
-            _remove_if_unused(folder)
-
-
-def _remove_if_unused(folder: Path) -> None:
-    """Hydra makes a new folder for every start, also one that is refused or goes elsewhere."""
-    with suppress(OSError):
-        if [path.name for path in folder.iterdir()] == [".lock"]:
-            (folder / ".lock").unlink()
-        folder.rmdir()
+        return start(Request(command, asked, folder, named, swept, program))[0]
 
 
 def _pass_on(number: int, frame: FrameType | None) -> None:
@@ -140,10 +154,3 @@ def _pass_on(number: int, frame: FrameType | None) -> None:
 
 def _interrupted() -> int:
     return 128 + (stop.received() or signal.SIGTERM)
-
-
-def _slots() -> int:
-    """How many trials fit side by side: one for each GPU, or else for each core."""
-    import torch
-
-    return torch.cuda.device_count() or usable_cores()

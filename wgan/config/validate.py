@@ -1,8 +1,10 @@
 """Plain dicts to a checked `Config`, with errors in the user's words, and back."""
 
+import copy
 import difflib
+import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
@@ -12,6 +14,7 @@ from wgan.errors import UserError
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
 GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
+ABSENT = "(absent)"
 
 
 def parse(values: Mapping[str, Any]) -> Config:
@@ -43,23 +46,29 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested dicts, with other values at these dotted keys. `ABSENT` removes one."""
+    result = copy.deepcopy(dict(values))
+    for key, value in changes.items():
+        *sections, name = key.split(".")
+        node = functools.reduce(
+            lambda node, section: node.setdefault(section, {}), sections, result
+        )
+        node.pop(name, None) if value == ABSENT else node.update({name: value})
+    return result
+
+
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Each dotted key of the schema, with its field."""
     for name, field in section.model_fields.items():
-        if field.description is None and field.annotation:
-            yield from keys(field.annotation, f"{prefix}{name}.")
+        if field.description is None:
+            yield from keys(cast(Any, field.annotation), f"{prefix}{name}.")
         else:
             yield prefix + (field.alias or name), field
 
 
 def allowed(field: FieldInfo) -> str:
     return field.title or " or ".join(get_args(field.annotation))
-
-
-def filled_in(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that `parse` supplies since these values lack them, as older configs do."""
-    given = flatten(values)
-    return {key: f.default for key, f in keys() if key not in given and not f.is_required()}
 
 
 def unknown_key(key: str) -> UserError:

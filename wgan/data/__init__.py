@@ -1,17 +1,21 @@
-"""Training images: where they come from, and how batches are drawn."""
+"""Training images. Each source is a file here, and all but MNIST feed the one cache."""
 
 from wgan.config.schema import Data
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.data.folder import load_folder
-from wgan.data.published import SUBSET, load_published, load_subset
 
 __all__ = ["DataInfo", "Dataset", "load_data"]
 
 
 def load_data(config: Data, like: DataInfo | None = None) -> Dataset:
-    """The images that `config` names. What began on the shipped subset (`like`) stays on it."""
-    if config.name == "folder":
-        return load_folder(config)
-    if like is not None and like.source == SUBSET and config.root is None:
-        return load_subset()
-    return load_published(config)
+    """The images that `config` names. `like`: what an earlier start or another rank has found."""
+    from wgan.data import array, cifar10, folder, mnist, torch_dataset
+
+    sources = {
+        "mnist": mnist.load,
+        "fashion_mnist": mnist.load,
+        "cifar10": cifar10.load,
+        "folder": folder.load,
+        "array": array.load,
+        "dataset": torch_dataset.load,
+    }
+    return sources[config.name](config, like)

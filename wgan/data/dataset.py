@@ -1,8 +1,12 @@
-"""A set of images in memory, and the facts about it that a checkpoint keeps."""
+"""A set of images, and the facts about it that a checkpoint keeps."""
 
 from dataclasses import dataclass
 
 import numpy as np
+
+# How files become pixels. A run keeps its reader, and so its pixels. Reader 1 took fewer formats,
+# the top byte of 16 bits, and no dataset.json.
+READER = 2
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class DataInfo:
     channels: int
     size: int | tuple[int, int]  # one number where the sides are equal, else height and width
     classes: tuple[str, ...]
+    reader: int = READER
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -31,3 +36,4 @@ class Dataset:
     held_out: np.ndarray | None = None
     held_out_labels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    range: tuple[float, float] | None = None  # what `data.range` would give the same pixels

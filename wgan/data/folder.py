@@ -1,138 +1,130 @@
-"""A folder of images, decoded once into a memory-mapped cache."""
+"""`data=folder`: images in a folder or a .zip, with classes from subfolders or dataset.json."""
 
-import hashlib
 import json
-import sys
+import unicodedata
+import zipfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
-from filelock import FileLock
-from PIL import UnidentifiedImageError
-from tqdm import tqdm
-
 from wgan.config.schema import Data
-from wgan.data.dataset import DataInfo, Dataset
-from wgan.data.decode import MAX_PIXELS, decode, too_large
-from wgan.data.scan import left_out, scan
+from wgan.data.cache import Item, Source, cached, stamp
+from wgan.data.dataset import READER, DataInfo, Dataset
+from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
 from wgan.errors import UserError
-from wgan.files import cache_folder, replace, replacing, writing
-from wgan.machine import usable_cores
 
-DECODER_VERSION = 1  # raise it when `decode` gives other pixels, to renew every cache
+# Beside names that begin with a dot: what archivers, NAS boxes and Windows leave in a folder.
+LITTER = {
+    *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin"),
+    *("system volume information", "lost+found", "thumbs.db", "desktop.ini"),
+}
+# Any other file that is left out may be a picture that the user expects to be trained on.
+TEXTS = {".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".yaml", ".html", ".py"}
+Name = tuple[str, ...]  # the parts of a path below the root
+File = Path | zipfile.Path
 
 
-def load_folder(config: Data) -> Dataset:
-    assert config.root is not None
-    root = Path(config.root).resolve()
-    listing = scan(root)
-    images, index = _cached(root, listing.paths, config.size, config.channels)
-
-    notes = []
-    corrupt = dict(index["corrupt"])
-    if corrupt:
-        files = _lines([f"{listing.paths[i]}: {cause}" for i, cause in corrupt.items()])
-        if images is None or not config.skip_corrupt:
+def load(config: Data, like: DataInfo | None) -> Dataset:
+    root, reader = Path(str(config.root)).resolve(), like.reader if like else READER
+    with ExitStack() as opened:
+        if root.is_dir():
+            files: dict[Name, File] = {_name(p.relative_to(root).parts): p for p in _walk(root, ())}
+        elif root.is_file() and zipfile.is_zipfile(root):
+            files = _members(opened.enter_context(zipfile.ZipFile(root)))
+        else:
             raise UserError(
-                f"{len(corrupt)} of {len(listing.paths)} images cannot be read:{files}\n"
-                "Mend or remove them, or go on without them: data.skip_corrupt=true."
+                f"data.root: {root} is not a folder or a whole .zip. Give one that holds your "
+                "images. For a .npy or .npz, use data=array."
             )
-        notes.append(f"WARNING: skipped {len(corrupt)} unreadable images:{files}")
-    if listing.unsupported:
-        notes.append(f"WARNING: {left_out(listing.unsupported)}")
-    assert images is not None
+        files = dict(sorted(files.items()))
+        images = {name: file for name, file in files.items() if _suffix(name) in SUFFIXES[reader]}
+        others = [
+            f for name, f in files.items() if name not in images and _suffix(name) not in TEXTS
+        ]
+        notes = []
+        if others:
+            notes.append(
+                f"WARNING: {len(others)} files in other formats are left out, such as {others[0]}."
+            )
+        if not images:
+            formats = "PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF, TGA or PNM"
+            raise UserError(
+                " ".join([f"data.root: no {formats} files in or below {root}.", *notes])
+            )
+        listed = files.get(("dataset.json",)) if reader > 1 else None
+        labels = _listed_labels(listed) if listed else None
+        if labels is None:
+            labels = {name: name[0] for name in images if len(name) > 1}
 
-    folders = [name for i, name in enumerate(listing.classes) if i not in corrupt]
-    classes = () if None in folders else tuple(sorted({name for name in folders if name}))
-    numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
-    labels = np.array([numbers[name] for name in folders], np.int64) if classes else None
-    if classes:
-        notes.append(f"Classes, from 0: {', '.join(classes)}")
-    fingerprint = _digest([index["pixels"], None if labels is None else labels.tolist()])
-    description = f"folder {root}, {len(images):,} images"
-    info = DataInfo("folder", description, fingerprint, config.channels, config.size, classes)
-    return Dataset(info, images, labels, notes=tuple(notes))
+        def items() -> Iterator[Item]:
+            if huge := "".join(f"\n  {file}" for file in images.values() if too_large(file)):
+                raise UserError(
+                    f"these have more than {MAX_PIXELS:,} pixels, the limit:{huge}\n"
+                    "Shrink or remove them."
+                )
+            for name, file in images.items():
+                yield Item(str(file), partial(decode, file, reader), labels.get(name))
 
-
-def _cached(
-    root: Path, paths: list[Path], size: int, channels: int
-) -> tuple[np.ndarray | None, dict[str, Any]]:
-    """The readable images (None if there is none), and what their decoding found."""
-    entry = cache_folder() / "folders" / _digest([str(root), size, channels])[:24]
-    pixels, index_file = entry / "pixels.u8", entry / "index.json"
-    files = _digest([DECODER_VERSION, *map(_stamp, paths)])
-    with writing(entry):
-        entry.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(entry / ".lock").acquire()
-    with lock:
-        try:
-            index = json.loads(index_file.read_bytes())
-            fresh = index["files"] == files and index["bytes"] == pixels.stat().st_size
-        except (OSError, ValueError):
-            fresh = False
-        if not fresh:
-            index_file.unlink(missing_ok=True)
-            index = {"files": files, **_decode_all(paths, size, channels, pixels)}
-            replace(index_file, json.dumps(index).encode())
-        if index["bytes"] == 0:
-            return None, index
-        # Copy-on-write, only because torch wants its arrays writable.
-        return np.memmap(pixels, np.uint8, "c").reshape(-1, channels, size, size), index
+        on_disk = [*images.values(), listed] if root.is_dir() else [root]
+        stamps = [stamp(path) for path in on_disk if isinstance(path, Path)]
+        data = cached(Source(f"folder {root}", str(root), stamps, items), config, like)
+    return replace(data, notes=(*data.notes, *notes))
 
 
-def _stamp(path: Path) -> list[Any]:
-    """What changes when a file does. The ctime also shows a copy that kept the old mtime."""
+def _name(parts: Name) -> Name:
+    """macOS spells accents as two characters where others use one."""
+    return tuple(unicodedata.normalize("NFC", part) for part in parts)
+
+
+def _suffix(name: Name) -> str:
+    return PurePosixPath(name[-1]).suffix.lower()
+
+
+def _is_litter(part: str) -> bool:
+    return part.startswith(".") or part.lower() in LITTER
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # a link back up the tree, whose files are listed already
+        return
+    for path in folder.iterdir():
+        if _is_litter(path.name):
+            continue
+        if not path.is_dir():
+            yield path
+        elif not (path / ".hydra").is_dir():  # a run's own sample grids are no training data
+            yield from _walk(path, (*above, real))
+
+
+def _members(archive: zipfile.ZipFile) -> dict[Name, File]:
+    names = {
+        entry.filename: _posix(entry.filename) for entry in archive.infolist() if not entry.is_dir()
+    }
+    names = {member: name for member, name in names.items() if not any(map(_is_litter, name))}
+    # Zipping a folder puts the folder itself on top.
+    while len({name[0] for name in names.values()}) == 1 and min(map(len, names.values())) > 1:
+        names = {member: name[1:] for member, name in names.items()}
+    top = zipfile.Path(archive)
+    return {name: top / member for member, name in names.items()}
+
+
+def _posix(path: str) -> Name:
+    return _name(PurePosixPath(path.replace("\\", "/")).parts)
+
+
+def _listed_labels(file: File) -> dict[Name, Any] | None:
+    """StyleGAN's: {"labels": [[PATH, CLASS], ...]}, or null for none. None for another's file."""
     try:
-        stat = path.stat()
-    except OSError:  # a dead link, which the decoder reports
-        return [str(path)]
-    return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-
-
-def _decode_all(paths: list[Path], size: int, channels: int, out: Path) -> dict[str, Any]:
-    if huge := [str(path) for path in paths if too_large(path)]:
+        content = json.loads(file.read_bytes())
+        if not isinstance(content, dict) or "labels" not in content:
+            return None
+        return {_posix(path): label for path, label in dict(content["labels"] or ()).items()}
+    except (ValueError, TypeError, AttributeError) as error:
         raise UserError(
-            f"these have more than {MAX_PIXELS:,} pixels, the limit:{_lines(huge)}\n"
-            "Shrink or remove them."
-        )
-    digest, corrupt = hashlib.sha256(), []
-    results = _in_parallel(paths, size, channels)
-    bar = tqdm(results, "Decoding", len(paths), unit="image", delay=0.5, disable=None)
-    if bar.disable:  # no terminal
-        print(f"Decoding {len(paths):,} images", file=sys.stderr)
-    with replacing(out) as file:
-        for i, result in enumerate(bar):
-            if isinstance(result, str):
-                corrupt.append((i, result))
-            else:
-                file.write(result)
-                digest.update(result)
-        return {"bytes": file.tell(), "pixels": digest.hexdigest(), "corrupt": corrupt}
-
-
-def _in_parallel(paths: list[Path], size: int, channels: int) -> Iterator[bytes | str]:
-    """Each file's pixels, or why it has none. Pillow lets go of the GIL while it works."""
-
-    def attempt(path: Path) -> bytes | str:
-        try:
-            return decode(path, size, channels).tobytes()
-        except UnidentifiedImageError:
-            return "not a PNG, JPEG, WebP, BMP or TIFF image"
-        except MemoryError:
-            raise
-        except Exception as error:  # Pillow's decoders raise many kinds
-            return getattr(error, "strerror", None) or str(error)
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        for start in range(0, len(paths), 1024):  # bounds the results that wait to be written
-            yield from pool.map(attempt, paths[start : start + 1024])
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
-
-
-def _lines(items: list[str]) -> str:
-    return "".join(f"\n  {item}" for item in items)
+            f'{file} cannot be read ({error}). It must hold {{"labels": [["a/0.png", 3], ...]}}. '
+            "Mend or remove it."
+        ) from None

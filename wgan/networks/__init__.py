@@ -1,19 +1,31 @@
-"""The networks that ship with the package, and how any network is built, checked and called."""
+"""The networks that ship with the package. A config's `_target_` may name each of these."""
 
-from wgan.networks.deep import DeepCritic, DeepGenerator
-from wgan.networks.fast import Critic, Generator
-from wgan.networks.pair import Pair
-from wgan.networks.paper import PaperCritic, PaperGenerator
-from wgan.networks.wide import SharpGenerator, WideCritic, WideGenerator
+from wgan.networks.presets import (
+    Critic,
+    DeepCritic,
+    DeepGenerator,
+    Generator,
+    PaperCritic,
+    PaperGenerator,
+    PhotoCritic,
+    PhotoGenerator,
+    SharpGenerator,
+    WideCritic,
+    WideGenerator,
+)
+from wgan.networks.resnet import ResNetCritic, ResNetGenerator
 
 __all__ = [
     "Critic",
     "DeepCritic",
     "DeepGenerator",
     "Generator",
-    "Pair",
     "PaperCritic",
     "PaperGenerator",
+    "PhotoCritic",
+    "PhotoGenerator",
+    "ResNetCritic",
+    "ResNetGenerator",
     "SharpGenerator",
     "WideCritic",
     "WideGenerator",

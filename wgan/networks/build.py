@@ -1,86 +1,122 @@
-"""From a config node with a `_target_` to a network."""
+"""From a config node to a network, in the shapes that the trainer uses."""
 
-import importlib
-import inspect
-import sys
-from pathlib import Path
-from typing import Any
+import copy
+import math
+from typing import Any, TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from wgan.config.schema import Model
+from wgan import classes
+from wgan.config import schema
 from wgan.data import DataInfo
 from wgan.errors import UserError
 
-SHIPPED = {
-    "wgan.networks.Critic",
-    "wgan.networks.DeepCritic",
-    "wgan.networks.DeepGenerator",
-    "wgan.networks.Generator",
-    "wgan.networks.PaperCritic",
-    "wgan.networks.PaperGenerator",
-    "wgan.networks.SharpGenerator",
-    "wgan.networks.WideCritic",
-    "wgan.networks.WideGenerator",
-}
+ROLES = ("generator", "critic")
+Shape = tuple[int, ...]
+Module = TypeVar("Module", bound=nn.Module)
 
 
-def keywords_for(role: str, model: Model, data: DataInfo) -> dict[str, Any]:
-    """Of the data's shape and the keys of its config node, those that the class accepts."""
-    node = getattr(model, role)
-    offered = {
+class Adapter(nn.Module):
+    """A network as it was written: its input is reshaped to N×`takes`, its output to N×`gives`."""
+
+    def __init__(self, network: nn.Module, takes: Shape, gives: Shape, shipped: bool) -> None:
+        super().__init__()
+        self.network, self.takes, self.gives, self.shipped = network, takes, gives, shipped
+
+    def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
+        count = x.shape[0]
+        if not self.shipped:
+            x = x.reshape(count, *self.takes).clone()  # its forward may change that in place
+        output = self.network(x) if labels is None else self.network(x, labels)
+        return output.reshape(count, *self.gives)
+
+
+def keywords_for(role: str, model: schema.Model, data: DataInfo) -> dict[str, Any]:
+    """What the class is offered: the data's shape, and the keys of its config node."""
+    return {
         "channels": data.channels,
         "size": data.size,
         "latent_size": model.latent_size,
         "classes": len(data.classes) if model.conditional else 0,
-    } | {key: value for key, value in node.items() if key != "_target_"}
-    make = _import(role, node["_target_"])
-    return {key: value for key, value in offered.items() if _accepts(make, key)}
+    } | {key: value for key, value in getattr(model, role).items() if key != "_target_"}
 
 
-def build_network(role: str, model: Model, data: DataInfo) -> nn.Module:
-    """`role` is generator or critic."""
-    target = getattr(model, role)["_target_"]
-    make, keywords = _import(role, target), keywords_for(role, model, data)
-    if target in SHIPPED and (stray := unused_keys(role, model)):
-        raise UserError(f"{stray[0]} is no keyword of {target}. Remove it: '~{stray[0]}'.")
+def build(roles: tuple[str, ...], model: schema.Model, data: DataInfo, count: int) -> list[Adapter]:
+    """On the CPU. A user's class is tried on `count` samples, which also fills its lazy layers."""
+    networks = []
+    for role in roles:
+        section, target = f"model.{role}", getattr(model, role)["_target_"]
+        make = classes.find(section, target)
+        networks.append(classes.construct(section, make, keywords_for(role, model, data)))
+        if not isinstance(networks[-1], nn.Module):
+            raise UserError(f"{section}._target_: {target} must give a torch.nn.Module.")
+    return [_adapted(*pair, model, data, count) for pair in zip(roles, networks, strict=True)]
+
+
+def example(
+    role: str, model: schema.Model, data: DataInfo, count: int
+) -> tuple[Tensor, Tensor | None]:
+    """An input for that network, and its labels."""
+    source = torch.Generator().manual_seed(0)
+    labels = torch.arange(count) % len(data.classes) if model.conditional else None
+    if role == "generator":
+        return torch.randn(count, model.latent_size, generator=source), labels
+    return torch.rand(count, *data.shape, generator=source), labels
+
+
+def copy_of(network: Module) -> Module:
+    """A deep copy. Tensors that `forward` left on a layer are taken without their graph."""
+    left = [v for m in network.modules() for v in (*vars(m).values(), *m.buffers(recurse=False))]
+    memo = {id(v): v.detach().clone() for v in left if isinstance(v, Tensor) and not v.is_leaf}
     try:
-        network = make(**keywords)
-    except UserError as error:
-        raise UserError(f"model.{role}.{error}") from None
-    except (TypeError, ValueError) as error:
-        raise UserError(
-            f"model.{role}: {target} cannot be built from {keywords}: {error}. "
-            f"To add a keyword, write +model.{role}.NAME=VALUE."
-        ) from None
-    if not isinstance(network, nn.Module):
-        raise UserError(f"model.{role}._target_: {target} must give a torch.nn.Module.")
-    return network
+        return copy.deepcopy(network, memo)
+    except (TypeError, RuntimeError) as error:
+        raise UserError(f"the networks and the loss must allow copy.deepcopy: {error}") from None
 
 
-def unused_keys(role: str, model: Model) -> list[str]:
-    """The keys of the node that its class does not accept."""
-    node = getattr(model, role)
-    make = _import(role, node["_target_"])
-    return [f"model.{role}.{key}" for key in node if key != "_target_" and not _accepts(make, key)]
+def _adapted(
+    role: str, network: nn.Module, model: schema.Model, data: DataInfo, count: int
+) -> Adapter:
+    images: list[Shape] = [data.shape, (math.prod(data.shape),)]
+    latents: list[Shape] = [(model.latent_size,), (model.latent_size, 1, 1)]
+    scores: list[Shape] = [(), (1,), (1, 1), (1, 1, 1)]
+    inputs, outputs = (latents, images) if role == "generator" else (images, scores)
+    if classes.is_shipped(getattr(model, role)["_target_"]):
+        return Adapter(network, inputs[0], outputs[0], shipped=True)
+
+    (x, labels), name, problems = example(role, model, data, count), type(network).__name__, []
+    for takes in inputs:
+        given = f"an input of shape {_text(count, *takes)}"
+        given += "" if labels is None else " and its labels"
+        try:
+            output = _try(network, x.reshape(count, *takes), labels)
+        except Exception as error:  # the user's code
+            problems.append(f"{name}.forward fails on {given}: {type(error).__name__}: {error}")
+            continue
+        if isinstance(output, Tensor):
+            shape = output.shape or (1,)  # `squeeze` leaves a lone score no dimension
+            if shape in [(count, *gives) for gives in outputs]:
+                return Adapter(network, takes, outputs[0], shipped=False)
+        got = _text(*output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        wanted = " or ".join(_text(count, *gives) for gives in outputs[:2])
+        problems.insert(0, f"for {given} it must return {wanted}, but {name} returns {got}.")
+        break
+    raise UserError(f"model.{role}: {problems[0]}")
 
 
-def _accepts(make: Any, key: str) -> bool:
-    parameters = inspect.signature(make).parameters.values()
-    return any(p.name == key or p.kind is p.VAR_KEYWORD for p in parameters)
-
-
-def _import(role: str, target: str) -> Any:
-    module, _, name = target.rpartition(".")
-    if target not in SHIPPED and str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+def _try(network: nn.Module, x: Tensor, labels: Tensor | None) -> Any:
+    """With gradients on, like the penalty's pass. Running statistics stay new."""
+    buffers = {n: b.clone() for n, b in network.named_buffers() if not nn.parameter.is_lazy(b)}
     try:
-        make = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
-        raise UserError(
-            f"model.{role}._target_: cannot import {target} ({error}). "
-            f"Give MODULE.CLASS, for a module that is installed or a file in {Path.cwd()}."
-        ) from None
-    if not callable(make):
-        raise UserError(f"model.{role}._target_: {target} is not a class. Give MODULE.CLASS.")
-    return make
+        x = x.clone().requires_grad_().clone()
+        with torch.enable_grad():
+            return network(x) if labels is None else network(x, labels)
+    finally:
+        network.zero_grad()
+        for name, before in buffers.items():
+            network.get_buffer(name).data = before
+
+
+def _text(*shape: int) -> str:
+    return "×".join(map(str, shape)) or "a scalar"

@@ -1,51 +1,40 @@
-"""Small parts that the shipped networks share."""
+"""The layers of the shipped networks."""
 
 import math
-from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from wgan.errors import UserError
-from wgan.networks.projection import Projection
+from torch.nn import functional as F
 
 GROUPS = 4
+Size = int | tuple[int, int]
+
+
+def sides(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def norm_layer(norm: str, features: int, *, flat: bool = False) -> nn.Module:
-    """`flat`: for N×features instead of N×features×H×W."""
-    if norm == "none":
-        return nn.Identity()
+    """`flat`: for N×features instead of N×features×H×W. Spectral norm is no layer."""
     if norm == "group":
         return nn.LayerNorm(features) if flat else nn.GroupNorm(GROUPS, features)
     if norm == "batch":
         return nn.BatchNorm1d(features) if flat else nn.BatchNorm2d(features)
-    raise UserError(f"norm must be none or group or batch, not {norm!r}.")
+    return nn.Identity()
 
 
-def check_width(name: str, value: object, multiple: int = 1) -> None:
-    if type(value) is not int or value < 1 or value % multiple:
-        allowed = f"a positive multiple of {multiple}" if multiple > 1 else "a whole number above 0"
-        raise UserError(f"{name} must be {allowed}, not {value!r}.")
+def rectifier(slope: float, inplace: bool = True) -> nn.Module:
+    return nn.LeakyReLU(slope, inplace) if slope else nn.ReLU(inplace)
 
 
-def widths_for(size: int, filters: int) -> list[int]:
-    """Channels after each halving of the side, until it is 8 or less."""
-    halvings = max(2, math.ceil(math.log2(size / 8)))
-    return [filters * 2**i for i in range(halvings)]
+class Residual(nn.Module):
+    def __init__(self, *layers: nn.Module, skip: nn.Module | None = None) -> None:
+        super().__init__()
+        self.layers, self.skip = nn.Sequential(*layers), skip or nn.Identity()
 
-
-def halving_layers(
-    channels: int, size: int, filters: int, norm: str, activation: Callable[[], nn.Module]
-) -> tuple[list[nn.Module], int]:
-    """A critic's convolutions, from an image to flat features, and the number of those."""
-    check_width("filters", filters, GROUPS)
-    widths = widths_for(size, filters)
-    layers: list[nn.Module] = []
-    for inputs, outputs in zip([channels, *widths], widths, strict=False):
-        halve = nn.Conv2d(inputs, outputs, 4, 2, 1)
-        layers += [halve, norm_layer(norm if layers else "none", outputs), activation()]
-    return [*layers, FlattenPixels()], widths[-1] * (size >> len(widths)) ** 2
+    def forward(self, x: Tensor) -> Tensor:
+        return self.skip(x) + self.layers(x)
 
 
 class FlattenPixels(nn.Module):
@@ -58,29 +47,90 @@ class FlattenPixels(nn.Module):
 class UnflattenPixels(nn.Module):
     """The inverse of `FlattenPixels`."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, height: int, width: int) -> None:
         super().__init__()
-        self.side = side
+        self.size = height, width
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.unflatten(1, (self.side, self.side, -1)).movedim(3, 1)
+        return x.unflatten(1, (*self.size, -1)).movedim(3, 1)
 
 
-def score_layer(features: int, classes: int) -> nn.Module:
-    return Projection(features, classes) if classes else nn.Linear(features, 1)
+class PacedTranspose(nn.ConvTranspose2d):
+    """A transposed convolution whose weight is stored `pace` times smaller than it is used.
+
+    The optimisers' steps have a fixed size, so the layer learns `pace` times as fast. At the rate
+    that suits a generator's dense layers, its thin convolutions would hold it back.
+    """
+
+    def __init__(self, *arguments: Any, pace: float = 1.0) -> None:
+        super().__init__(*arguments)
+        self.weight.detach().mul_(1 / pace)
+        self.pace = pace
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        weight = self.weight if self.pace == 1 else self.pace * self.weight
+        geometry: Any = self.stride, self.padding, self.output_padding
+        return F.conv_transpose2d(x, weight, self.bias, *geometry)
 
 
-class LayeredGenerator(nn.Module):
-    """Layers from a latent to an image. With classes, a learned code for each joins the latent."""
+class SaturatingSigmoid(nn.Module):
+    """Reaches 0 and 1, as real pixels do. A faint haze would let the critic tell fakes by it."""
 
-    def __init__(self, layers: list[nn.Module], latent_size: int, classes: int, size: int) -> None:
+    def __init__(self, overshoot: float = 0.1) -> None:
         super().__init__()
-        self.codes = nn.Embedding(classes, latent_size) if classes else None
-        self.layers, self.size = nn.Sequential(*layers), size
+        self.overshoot = overshoot
 
-    def forward(self, z: Tensor, labels: Tensor | None = None) -> Tensor:
-        if self.codes is not None:
-            z = torch.cat([z, self.codes(labels)], 1)
-        images = self.layers(z)
-        # Doubling overshoots a size that it does not divide.
-        return images if images.shape[-1] == self.size else images[..., : self.size, : self.size]
+    def forward(self, x: Tensor) -> Tensor:
+        return F.hardtanh(x.sigmoid() * (1 + 2 * self.overshoot) - self.overshoot, 0, 1)
+
+
+class Modes(nn.Module):
+    """Adds to a latent which of some learned directions it points in, as a nearly one-hot code.
+
+    Digits are islands. A generator that is smooth in its latent has to draw the water between
+    them, and the code lets it cross quickly. That buys sure digits at some cost in recall.
+    `loudness` is the code's length against the latent's: a loud one makes surer digits, and fixes
+    early how frequent each is.
+
+    The true gradient of a very sharp code comes from the few latents on a border. Given a
+    `training_sharpness`, training passes back the gradient of that gentler code instead, to which
+    the whole batch contributes, and each mode learns an offset that sets its share.
+    """
+
+    def __init__(
+        self,
+        latent_size: int,
+        count: int,
+        loudness: float,
+        sharpness: float = 8.0,
+        training_sharpness: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.directions = nn.Parameter(torch.randn(count, latent_size))
+        self.offsets = nn.Parameter(torch.zeros(count)) if training_sharpness else None
+        self.gain = loudness * math.sqrt(latent_size)
+        self.sharpness, self.training_sharpness = sharpness, training_sharpness
+
+    def forward(self, z: Tensor) -> Tensor:
+        offsets = None if self.offsets is None else 2 * self.offsets  # to learn twice as fast
+        closeness = F.linear(z, F.normalize(self.directions), offsets)
+        code = (self.sharpness * closeness).softmax(1)
+        if self.training_sharpness:
+            # Further down come subnormal numbers, which some CPUs multiply very slowly.
+            code = F.threshold(code, 1e-20, 0)
+            if self.training and torch.is_grad_enabled():
+                gentle = (self.training_sharpness * closeness).softmax(1)
+                code = code.detach() + (gentle - gentle.detach())
+        return torch.cat([z, self.gain * code], 1)
+
+
+class Projection(nn.Module):
+    """A score w·h + b + e(label)·h, linear in the features h (Miyato and Koyama, 2018)."""
+
+    def __init__(self, features: int, classes: int) -> None:
+        super().__init__()
+        self.shared = nn.Linear(features, 1)
+        self.by_class = nn.Linear(features, classes, bias=False)
+
+    def forward(self, features: Tensor, labels: Tensor) -> Tensor:
+        return self.shared(features) + self.by_class(features).gather(1, labels[:, None])

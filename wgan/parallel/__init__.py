@@ -1,26 +1,25 @@
-"""The parallel modes. Each answers one question: given this loss and this global batch, leave the
-gradient of the global mean on the weights."""
+"""The parallel modes. Each answers one question: given this objective and this global batch, leave
+the gradient of the global mean on the weights."""
 
 from torch import nn
 
-from wgan.config import Config
-from wgan.parallel.compiled import CompiledShare
-from wgan.parallel.ddp import Processes
+from wgan.parallel.ddp import DDP, FlatDDP
 from wgan.parallel.devices import Layout
-from wgan.parallel.dp import Replicas
-from wgan.parallel.exact import Exact
+from wgan.parallel.dp import DP
 from wgan.parallel.mode import Mode, Single
-from wgan.parallel.share import Share
+from wgan.parallel.sliced import Sliced
+from wgan.plan import Plan
 
 __all__ = ["Layout", "Mode", "distribute"]
 
-MODES: dict[str, type[Mode]] = {"single": Single, "dp": Replicas, "ddp": Processes}
 
-
-def distribute(loss: nn.Module, trained: nn.Module, config: Config, layout: Layout) -> Mode:
-    """The mode that `config` asks for. `trained` is the part of `loss` that gets gradients."""
-    weights = [weight for weight in trained.parameters() if weight.requires_grad]
-    share = Share(loss, config.precision)
-    mode = Exact if config.parallel.exact else MODES[config.parallel.name]
-    module = CompiledShare(share, weights) if config.compile else share
-    return mode(module, weights, layout, config.parallel.micro_batch)
+def distribute(objective: nn.Module, trained: nn.Module, plan: Plan, layout: Layout) -> Mode:
+    """The mode that the plan asks for. `trained` is the part of `objective` that gets gradients."""
+    parallel = plan.config.parallel
+    modes: dict[str, type[Mode]] = {
+        "single": Single,
+        "dp": DP,
+        "ddp": FlatDDP if plan.graphed else DDP,
+    }
+    mode = Sliced if plan.sliced or parallel.exact else modes[parallel.name]
+    return mode(objective, [w for w in trained.parameters() if w.requires_grad], plan, layout)

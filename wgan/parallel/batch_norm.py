@@ -5,18 +5,18 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from wgan.networks.prepare import batch_norms
+from wgan.plan import Plan
 
 Total = Callable[[Tensor], Tensor]
 
 
-def global_statistics(module: nn.Module, total: Total) -> AbstractContextManager[Any]:
+def global_statistics(plan: Plan, total: Total) -> AbstractContextManager[Any]:
     """A scope for one thread's forward pass. `total` sums over all devices, differentiably."""
-    return _GlobalStatistics(total) if batch_norms(module) else nullcontext()
+    return _GlobalStatistics(total) if plan.traits.batch_norm else nullcontext()
 
 
 class _GlobalStatistics(TorchFunctionMode):

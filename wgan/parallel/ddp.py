@@ -2,6 +2,7 @@
 
 import inspect
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,52 +12,66 @@ from torch.nn.parallel import DistributedDataParallel
 from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
-from wgan.parallel.devices import Layout
-from wgan.parallel.mode import Mode, pieces, shards
+from wgan.parallel.mode import Mode, views
 
 
-class Processes(Mode):
-    def wrap(self) -> None:
+class DDP(Mode):
+    @cached_property
+    def parallel(self) -> DistributedDataParallel:
+        """Made at the first step, when both networks have their final form."""
         # DDP waits for a gradient of every weight that needs one when it is built.
         trained = set(self.weights)
-        others = [w for w in self.share.parameters() if w.requires_grad and w not in trained]
+        others = [w for w in self.objective.parameters() if w.requires_grad and w not in trained]
         # Buffers are equal on all ranks already. The keyword was renamed after torch 2.11.
         known = inspect.signature(DistributedDataParallel).parameters
         keyword = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
-        options: dict[str, Any] = {keyword: False}
+        options: dict[str, Any] = {keyword: False, "gradient_as_bucket_view": True}
         for weight in others:
             weight.requires_grad_(False)
-        self.parallel = DistributedDataParallel(
-            self.share,
-            process_group=self.layout.world.group(self.layout.device),
-            gradient_as_bucket_view=True,
-            **options,
-        )
+        group = self.layout.world.group(self.layout.device)
+        parallel = DistributedDataParallel(self.objective, process_group=group, **options)
         for weight in others:
             weight.requires_grad_(True)
+        return parallel
 
-    def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         world, results = self.layout.world, []
-        # DDP averages over ranks. A mean of their means would be wrong for uneven shards.
-        factor = scale * (world.size / len(batch[0]))
-        mine = pieces(shards(batch, world.size)[world.rank], self.micro_batch)
+        factor = scale * (world.size / batch.size)  # DDP divides by the number of ranks
+        mine = batch.shard(world.rank, world.size).split(self.micro_batch)
         for piece in mine:
             with nullcontext() if piece is mine[-1] else self.parallel.no_sync():
-                with global_statistics(self.share, lambda part: _Total.apply(part, self.layout)):
-                    objective, terms = self.parallel(factor, *piece)
-                objective.sum().backward(inputs=self.weights)
+                with global_statistics(self.plan, world.sum):
+                    total, terms = self.parallel(factor, piece)
+                _Reach.apply(total, *self.weights).backward(inputs=self.weights)
             results.append(terms)
         return results
 
 
-class _Total(torch.autograd.Function):
-    """A sum over ranks. Every rank's cost depends on it, so its gradient is one too."""
+class _Reach(torch.autograd.Function):
+    """Leads the backward pass to every weight. DDP would wait in vain for one that it missed."""
 
     @staticmethod
-    def forward(ctx: Any, part: Tensor, layout: Layout) -> Tensor:
-        ctx.world = layout.world
-        return ctx.world.sum_(part.clone(memory_format=torch.contiguous_format))
+    def forward(ctx: Any, total: Tensor, *weights: Tensor) -> Tensor:
+        ctx.count = len(weights)
+        return total.view_as(total)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.world.sum_(gradient.clone(memory_format=torch.contiguous_format)), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, *[None] * ctx.count
+
+
+class FlatDDP(Mode):
+    """Inside a graph, where DDP's hooks cannot run: one sum of all gradients after the passes."""
+
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        world, results = self.layout.world, []
+        flat = scale.new_zeros(sum(weight.numel() for weight in self.weights))
+        for piece in batch.shard(world.rank, world.size).split(self.micro_batch):
+            with global_statistics(self.plan, world.sum):
+                total, terms = self.objective(scale / batch.size, piece)
+            gradients = torch.autograd.grad(total, self.weights, materialize_grads=True)
+            torch._foreach_add_(views(flat, self.weights), gradients)
+            results.append(terms)
+        for weight, part in zip(self.weights, views(world.sum(flat), self.weights), strict=True):
+            weight.grad = part
+        return results

@@ -1,8 +1,13 @@
 """What runs where: the devices and threads that a config gets on this machine."""
 
-import os
+import re
+import shutil
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from typing import TypeVar
 
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
@@ -10,11 +15,12 @@ from filelock import BaseFileLock, FileLock, Timeout
 from wgan.config import Config
 from wgan.errors import UserError
 from wgan.files import cache_folder, writing
-from wgan.machine import keep_freed_memory, usable_cores
-from wgan.parallel.products import choose_products
+from wgan.machine import usable_cores
 from wgan.parallel.world import World
 
 CPU_WORKERS = 2
+OTHER_TORCH = "https://pytorch.org/get-started lists the builds of torch"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,27 +38,78 @@ class Layout:
         """Devices over all nodes."""
         return len(self.devices) * self.world.size
 
+    def side_by_side(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+        """Each call in the thread of its device, which lasts as long as the layout."""
+        running = [thread.submit(call) for thread, call in zip(self._threads, calls, strict=False)]
+        wait(running)
+        return [future.result() for future in running]
+
+    @cached_property
+    def _threads(self) -> list[ThreadPoolExecutor]:
+        return [ThreadPoolExecutor(1, "wgan", _enter, (d, self.threads)) for d in self.devices]
+
+
+def _enter(device: torch.device, threads: int) -> None:
+    """OpenMP's thread count and the current GPU belong to each thread."""
+    torch.set_num_threads(threads)
+    if device.type == "cuda":
+        torch.accelerator.set_device_index(device.index)
+
+
+def layout_for(config: Config, world: World) -> Layout:
+    ddp = config.parallel.name == "ddp"
+    devices = node_devices(config, world.local_size if ddp else None)
+    threads = config.threads or max(1, usable_cores() // len(devices))
+    if config.parallel.exact:
+        threads = 1  # the thread count decides the order of a kernel's sums
+    if ddp:
+        world.shares_gpus = len(set(devices)) < len(devices)
+    return Layout((devices[world.local_rank],) if ddp else devices, threads, world)
+
+
+def device_type(asked: str) -> str:
+    """`auto` is a CUDA card if the machine has one, whether or not torch can use it."""
+    if asked == "auto":
+        return "cuda" if torch.cuda.device_count() else "cpu"
+    if asked != "cpu" and not torch.get_device_module(asked).device_count():
+        raise UserError(
+            f"device={asked}, but torch sees no GPU of that kind. "
+            f"{_build_note() or 'Check the driver.'} Or use device=cpu."
+        )
+    return asked
+
+
+def one_device(name: str) -> torch.device:
+    """For `--device` and `wgan.load`: auto, cpu, mps, cuda, or cuda:INDEX."""
+    found = re.fullmatch(r"(auto|cpu|mps|cuda)(?::(\d+))?", name)
+    if not found:
+        raise UserError(f"the device must be auto, cpu, mps, cuda or cuda:INDEX, not {name!r}.")
+    return _devices(device_type(found[1]), [int(found[2] or 0)])[0]
+
 
 def node_devices(config: Config, workers: int | None = None) -> tuple[torch.device, ...]:
     """The devices of this node. `workers`: how many processes a launcher has started on it."""
-    mode, asked, gpus = config.parallel.name, config.parallel.devices, torch.cuda.device_count()
-    if config.device == "cuda" and not gpus:
-        raise UserError("device=cuda, but torch sees no GPU. Check the driver, or use device=cpu.")
-    on_gpus = gpus > 0 and config.device != "cpu"
+    mode, asked, kind = config.parallel.name, config.parallel.devices, device_type(config.device)
+    gpus = 0 if kind == "cpu" else torch.get_device_module(kind).device_count()
+    if kind == "mps" and (mode != "single" or config.precision == "fp64" or config.compile):
+        raise UserError(
+            "device=mps is one GPU without float64 or graphs. Use parallel=single, compile=false "
+            "and another precision than fp64, or device=cpu."
+        )
     if isinstance(asked, str):
         if mode != "single":
             raise UserError(
                 "parallel.devices=free, which sweep=side_by_side sets, takes one device. "
                 f"Use parallel=single, or for parallel={mode} sweep with -m instead."
             )
-        asked = (_free_gpu(gpus)[0],) if on_gpus else 1
-    if isinstance(asked, tuple) and not on_gpus:
-        cause = "device=cpu" if gpus else "torch sees no GPU"
+        asked = (_free_gpu(gpus)[0],) if kind == "cuda" else 1
+    if isinstance(asked, tuple) and not gpus:
+        cause = "device=cpu" if config.device == "cpu" else "torch sees no GPU"
         raise UserError(
             f"parallel.devices={list(asked)} names GPUs, but {cause}. Give a count of CPU workers."
         )
     if asked is None:
-        asked = workers or (1 if mode == "single" else gpus if on_gpus else CPU_WORKERS)
+        asked = workers or (1 if mode == "single" else gpus or CPU_WORKERS)
     indices = asked if isinstance(asked, tuple) else range(asked)
     if mode == "single" and len(indices) > 1:
         raise UserError(
@@ -64,71 +121,89 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
             f"parallel.devices is {len(indices)}, but torchrun started {workers} workers on this "
             "node. Make it match --nproc-per-node, or leave it out."
         )
-    if on_gpus and max(indices) >= gpus:
-        raise UserError(
-            f"parallel.devices needs GPU {max(indices)}, but torch sees only {gpus}, counted from "
-            "0. Ask for fewer, or use device=cpu."
-        )
-    return tuple(torch.device("cuda", i) if on_gpus else torch.device("cpu") for i in indices)
-
-
-def check_batch(config: Config, devices: int) -> None:
-    if config.train.batch_size < devices and not config.parallel.exact:
-        raise UserError(
-            f"train.batch_size is {config.train.batch_size}, fewer samples than the {devices} "
-            f"devices. It is the global batch: make it at least {devices}, or use fewer devices."
-        )
-
-
-def configure_process(config: Config, world: World) -> Layout:
-    """Take this process's place, and set the process-wide switches of torch to match."""
-    ddp = config.parallel.name == "ddp"
-    devices = node_devices(config, world.local_size if ddp else None)
-    threads = config.threads or max(1, usable_cores() // len(devices))
-    if config.parallel.exact:
-        threads = 1  # the thread count decides the order of a kernel's sums
-    torch.set_num_threads(threads)
-    keep_freed_memory()
-    layout = Layout((devices[world.local_rank],) if ddp else devices, threads, world)
-    choose_products(layout.device)
-    if layout.device.type == "cuda":
-        _set_up_cuda(config, layout.device)
-    return layout
+    return _devices(kind, indices)
 
 
 def describe(config: Config, layout: Layout) -> str:
     unit = {"single": "device", "dp": "replica", "ddp": "worker"}[config.parallel.name]
     mode = f"{config.parallel.name}, exact" if config.parallel.exact else config.parallel.name
-    if layout.device.type == "cuda":
+    if layout.device.type == "cpu":
+        place, backend = f"the CPU with {_count(layout.threads, 'thread')} each", "gloo"
+    else:
         local = layout.world.local_size if config.parallel.name == "ddp" else None
         names = ", ".join(map(str, node_devices(config, local)))
-        place, backend = f"{names} ({torch.cuda.get_device_name(layout.device)})", "NCCL"
-    else:
-        place, backend = f"the CPU with {_count(layout.threads, 'thread')} each", "gloo"
+        place, backend = f"{names} ({device_name(layout.device)})", "NCCL"
     line = f"{mode}: {_count(layout.count, unit)} on {place}"
     if config.parallel.name == "ddp":
         line += f", {backend}, {_count(layout.world.size // layout.world.local_size, 'node')}"
-    return f"{line}; {config.precision}, global batch {config.train.batch_size}"
+    line += f"; {config.precision}, global batch {config.train.batch_size}"
+    note = _build_note() if config.device == "auto" else None
+    return f"{line}\nWARNING: {note}" if note else line
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _set_up_cuda(config: Config, device: torch.device) -> None:
-    exact = config.parallel.exact
-    if exact:
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    torch.cuda.set_device(device)
-    torch.use_deterministic_algorithms(exact)
-    torch.backends.cudnn.benchmark = config.cuda.autotune and not exact
-    torch.backends.cudnn.allow_tf32 = config.cuda.tf32 and not exact
-    torch.backends.cuda.matmul.allow_tf32 = config.cuda.tf32 and not exact
+def _build_note() -> str | None:
+    if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
+        return f"There is an NVIDIA driver, but this torch is built without CUDA: {OTHER_TORCH}."
+    return None
+
+
+def _devices(kind: str, indices: Sequence[int]) -> tuple[torch.device, ...]:
+    if kind == "cpu":
+        return (torch.device("cpu"),) * len(indices)
+    if max(indices) >= (gpus := torch.get_device_module(kind).device_count()):
+        raise UserError(
+            f"this needs GPU {max(indices)}, but torch sees only {gpus}, counted from 0. "
+            "Ask for fewer in parallel.devices, or use device=cpu."
+        )
+    if kind == "cuda":
+        _require_driver()
+        for index in indices:
+            _require_kernels(index)
+    return tuple(torch.device(kind, index) for index in indices)
+
+
+def _require_driver() -> None:
+    """torch counts cards through NVML, which also answers where CUDA cannot start."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if torch.cuda.is_available():
+            return
+    said = f" ({str(caught[0].message).partition('. ')[0]})" if caught else ""
+    raise UserError(
+        f"there is a GPU, but CUDA does not start{said}. As a rule the driver is too old for this "
+        f"torch, which needs CUDA {torch.version.cuda}. Update the driver, or install a torch for "
+        f"the CUDA version that nvidia-smi shows ({OTHER_TORCH}). Or use device=cpu."
+    )
+
+
+def _require_kernels(index: int) -> None:
+    """A binary runs on later cards of its generation, and PTX (compute_) on all later cards."""
+    with warnings.catch_warnings(action="ignore"):  # torch's own account is a page long
+        built, card = torch.cuda.get_arch_list(), torch.cuda.get_device_capability(index)
+    found = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built))  # none in a build for AMD's
+    if found and not any(
+        (int(major), int(minor)) <= card and (form == "compute" or int(major) == card[0])
+        for form, major, minor in found
+    ):
+        raise UserError(
+            f"this torch has no kernels for GPU {index}, the {torch.cuda.get_device_name(index)} "
+            f"(sm_{card[0]}{card[1]}), only for {', '.join(built)}. Install a torch that has: for "
+            f"an old card, one for an older CUDA ({OTHER_TORCH}). Or choose other cards with "
+            "parallel.devices=[INDEX], or use device=cpu."
+        )
 
 
 @cache
 def _free_gpu(gpus: int) -> tuple[int, BaseFileLock]:
     """The first GPU that no other process holds this way. The cache keeps its lock alive."""
+    _require_driver()
     folder = cache_folder() / "gpus"
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

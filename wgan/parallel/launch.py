@@ -1,90 +1,100 @@
-"""Start workers on this machine through torchrun's launcher, on loopback only.
+"""Start workers on this machine, on loopback only, and end them all if one fails.
 
-The workers get their task, and leave their results and errors, in a private folder. They meet
-there too, since the launcher's TCP store would listen on every interface.
+They get their task, meet, and leave their results and errors in a private folder. torchrun's
+launcher would listen on every interface, and gives workers only 30 seconds to save.
 """
 
-import logging
 import os
 import pickle
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hydra.core.utils import env_override
-from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs, SignalException
-from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+import torch.distributed as dist
 
 from wgan import stop
 from wgan.errors import UserError
-from wgan.faults import MEMORY_ADVICE
 from wgan.files import replace
-from wgan.parallel.orphans import FOLLOWED
+from wgan.parallel.worker import FOLLOWED
 
 T = TypeVar("T")
 
 
-def launch(workers: int, function: Callable[..., T], *arguments: Any) -> T:
-    """Call `function(world, *arguments)` in each of `workers` processes; return rank 0's result."""
-    with tempfile.TemporaryDirectory(prefix="wgan-") as name:
-        folder = Path(name)
-        replace(folder / "task", pickle.dumps((function, arguments)))
-        try:
-            _run_agent(workers, folder)
-        except SignalException as signalled:  # the launcher has passed it on, and waited
-            stop.note(signalled.sigval)
-        except ChildFailedError as failed:
-            raise _first_failure(folder, failed) from None
-        if (folder / "result.0").exists():
-            return pickle.loads((folder / "result.0").read_bytes())
-        if any(folder.glob("error.*")):
-            raise _first_failure(folder, None)
-        raise KeyboardInterrupt
+def can_launch() -> bool:
+    return hasattr(signal, "SIGHUP") and dist.is_available()
 
 
-def _run_agent(workers: int, folder: Path) -> None:
-    config = LaunchConfig(
-        min_nodes=1,
-        max_nodes=1,
-        nproc_per_node=workers,
-        run_id=folder.name,
-        rdzv_backend="c10d",
-        rdzv_endpoint=str(folder / "rendezvous"),
-        rdzv_configs={"store_type": "file"},
-        local_addr="127.0.0.1",
-        max_restarts=0,
-        logs_specs=DefaultLogsSpecs(str(folder / "logs")),
-        signals_to_handle="SIGTERM,SIGINT",  # not SIGHUP, which nohup wants ignored
-    )
+def require_posix() -> None:
+    if not can_launch():
+        raise UserError(
+            "parallel=ddp needs Linux or macOS. Use parallel=dp here, or run under WSL."
+        )
+
+
+def launch(count: int, timeout: float, function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function(world, *arguments)` in each of `count` processes; return rank 0's result."""
+    require_posix()
     loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
-    environment = {
-        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
+    environment = os.environ | {
+        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count)),
+        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], loopback),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
-    worker = ("-P", "-m", "wgan.parallel.worker", str(folder), str(os.getpid()))
-    logging.disable(logging.ERROR)  # the launcher's own account of a failure is pages long
-    try:
-        with stop.handlers_restored(), env_override(environment):
-            elastic_launch(config, sys.executable)(*worker)
-    finally:
-        logging.disable(logging.NOTSET)
+    workers: list[subprocess.Popen[bytes]] = []
+
+    def pass_on(number: int, frame: object) -> None:
+        stop.note(number)
+        for worker in workers:
+            worker.send_signal(number)
+
+    with tempfile.TemporaryDirectory(prefix="wgan-") as name, stop.handled(pass_on, stop.signals()):
+        folder = Path(name)
+        replace(folder / "task", pickle.dumps((function, arguments)))
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "wgan.parallel.worker",
+            name,
+            str(os.getpid()),
+            str(timeout),
+        ]
+        try:
+            for rank in map(str, range(count)):
+                workers.append(
+                    subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank})
+                )
+            while None in (codes := [worker.poll() for worker in workers]):
+                if any(code not in (None, 0, FOLLOWED) for code in codes):
+                    break
+                time.sleep(0.05)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+        if (folder / "result").exists():
+            return pickle.loads((folder / "result").read_bytes())
+        raise _first_failure(folder, codes)
 
 
-def _first_failure(folder: Path, failed: ChildFailedError | None) -> UserError:
+def _first_failure(folder: Path, codes: list[int | None]) -> BaseException:
     """The cause, and not what the other workers made of losing their peer."""
     if errors := sorted(folder.glob("error.*")):  # their names sort by time
         return UserError(errors[0].read_text())
-    assert failed is not None
-    codes = {rank: failure.exitcode for rank, failure in failed.failures.items()}
-    rank = min(codes, key=lambda rank: codes[rank] in (FOLLOWED, -signal.SIGTERM))
-    if codes[rank] >= 0:
-        return UserError(f"worker {rank} exited with status {codes[rank]} and left no message.")
-    hint = f" That can mean that memory ran out. {MEMORY_ADVICE}" if codes[rank] == -9 else ""
-    return UserError(f"worker {rank} was killed by {signal.Signals(-codes[rank]).name}.{hint}")
+    ended = {rank: code for rank, code in enumerate(codes) if code}
+    rank = min(ended, key=lambda rank: ended[rank] == FOLLOWED, default=0)
+    code = ended.get(rank, 0)
+    if -code == stop.received():  # before it had begun to listen
+        return KeyboardInterrupt()
+    if code >= 0:
+        return UserError(f"worker {rank} exited with status {code} and left no message.")
+    hint = " That can mean that memory ran out: try fewer devices, or a lower parallel.micro_batch."
+    return UserError(
+        f"worker {rank} was killed by {signal.Signals(-code).name}.{hint * (code == -9)}"
+    )

@@ -2,47 +2,55 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 
 from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.parallel.devices import Layout
+from wgan.plan import Plan
 
 
 class Mode(ABC):
     def __init__(
-        self, share: nn.Module, weights: list[nn.Parameter], layout: Layout, micro_batch: int | None
+        self, objective: nn.Module, weights: list[nn.Parameter], plan: Plan, layout: Layout
     ) -> None:
-        self.share, self.weights = share, weights
-        self.layout, self.micro_batch = layout, micro_batch
-        self.wrap()
+        self.objective, self.weights, self.plan, self.layout = objective, weights, plan, layout
+        self.micro_batch = plan.config.parallel.micro_batch
 
-    def wrap(self) -> None:  # noqa: B027
-        """Set up whatever runs `share` on the devices."""
-
-    @abstractmethod
     def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
         """Leave on the weights the gradient of `scale` × the mean cost of the global batch.
 
-        Their `.grad` must be None before. Returns the terms of the samples that ran here.
+        Returns the terms of the samples that ran here.
         """
+        for weight in self.weights:
+            weight.grad = None
+        terms = self.accumulate(batch, scale)
+        self.fill_gradients()
+        return terms
+
+    @abstractmethod
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        """Costs are summed and divided by the global batch. A mean of means would be wrong."""
+
+    def fill_gradients(self) -> None:
+        """Zeros for weights that no sample used, as any sum over devices gives them."""
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
 
 
 class Single(Mode):
-    def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        factor, results = scale / len(batch[0]), []
-        for piece in pieces(batch, self.micro_batch):
-            objective, terms = self.share(factor, *piece)
-            objective.sum().backward(inputs=self.weights)
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        factor, results = scale / batch.size, []
+        for piece in batch.split(self.micro_batch):
+            total, terms = self.objective(factor, piece)
+            total.backward(inputs=self.weights)
             results.append(terms)
         return results
 
 
-def pieces(batch: Batch, most: int | None) -> list[Batch]:
-    """The batch in runs of `most` samples, the last perhaps shorter."""
-    return [batch] if most is None else list(zip(*(t.split(most) for t in batch), strict=True))
-
-
-def shards(batch: Batch, count: int) -> list[Batch]:
-    """The batch in `count` parts whose lengths differ by 1 at most."""
-    return list(zip(*(t.tensor_split(count) for t in batch), strict=True))
+def views(flat: Tensor, weights: list[nn.Parameter]) -> list[Tensor]:
+    """A part of `flat` for each weight, in that weight's shape and memory order."""
+    parts = flat.split([weight.numel() for weight in weights])
+    return [part.as_strided(w.shape, w.stride()) for part, w in zip(parts, weights, strict=True)]

@@ -3,11 +3,12 @@
 import atexit
 import gc
 import os
+import sys
 import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -17,7 +18,12 @@ import torch.distributed as dist
 import torch.distributed.nn.functional
 from torch import Tensor
 
+from wgan.parallel.heartbeat import STARTING_SECONDS, Heartbeat
+
 T = TypeVar("T")
+# A rank that is alive may take any time, as in an evaluation. The heartbeat finds one that is not.
+PATIENCE = timedelta(days=1)
+_joined: list["World"] = []
 
 
 @dataclass
@@ -28,6 +34,8 @@ class World:
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
+    shares_gpus: bool = False
+    heartbeat: Heartbeat | None = None
     _groups: dict[str, Any] = field(default_factory=dict)
 
     def gather(self, value: T) -> list[T]:
@@ -52,38 +60,66 @@ class World:
         work = dist.all_reduce(count, async_op=True)
         return lambda: work.wait() and bool(count)
 
-    def sum_(self, tensor: Tensor) -> Tensor:
-        if self.size > 1:
-            dist.all_reduce(tensor, group=self.group(tensor.device))
-        return tensor
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Over all ranks. It can be differentiated, and a graph can hold it."""
+        return _all_reduce(tensor) if self.size > 1 else tensor
 
     def group(self, device: torch.device) -> Any:
-        """The process group for tensors on `device`: NCCL on GPUs, gloo on CPUs."""
-        if device.type not in self._groups:
-            backend = "nccl" if device.type == "cuda" else "gloo"
-            self._groups[device.type] = dist.new_group(backend=backend)
-        return self._groups[device.type]
+        """The process group for tensors on `device`. NCCL wants a GPU for each rank."""
+        backend = "nccl" if device.type == "cuda" and not self.shares_gpus else "gloo"
+        if backend not in self._groups:
+            self._groups[backend] = dist.new_group(backend=backend, timeout=PATIENCE)
+        return self._groups[backend]
 
     def leave(self) -> None:
         """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
+        if self.heartbeat:
+            self.heartbeat.stop()
         self._groups.clear()
         gc.collect()  # DDP holds its group in a cycle
         if dist.is_initialized():
             dist.destroy_process_group()
 
 
-@cache
-def join(store_file: str | None = None) -> World:
-    """Join the job that the launcher's variables describe, through a file or its TCP store."""
+@torch.library.custom_op("wgan::all_reduce", mutates_args=())
+def _all_reduce(tensor: Tensor) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(total, group=_joined[0].group(tensor.device))
+    return total
+
+
+_all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
+# Every rank's cost depends on the sum, so its gradient is a sum over the ranks too.
+_all_reduce.register_autograd(lambda ctx, gradient: _all_reduce(gradient))
+
+
+def _print_error(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr, flush=True)
+
+
+def join(
+    store_file: str | None = None,
+    timeout: float = STARTING_SECONDS,
+    report: Callable[[str], None] = _print_error,
+) -> World:
+    """Join the job that the launcher's variables describe, through a file or its TCP store.
+
+    `report` is told of a rank that has been silent for `timeout` seconds, before this one exits.
+    """
+    if _joined:
+        return _joined[0]
     names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
     rank, size, local_rank, local_size = (int(os.environ[name]) for name in names)
     if store_file is None:
         shared, _, _ = next(dist.rendezvous("env://"))
         store: dist.Store = dist.PrefixStore(_attempt(shared, rank, size), shared)
     else:
-        store = dist.FileStore(store_file, size)
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=size)
-    world = World(rank, size, local_rank, local_size)
+        store = dist.FileStore(store_file)
+    # With a client of its own, since the main thread's may be waiting.
+    heartbeat = Heartbeat(store.clone(), rank, size, timeout, report) if size > 1 else None
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    world = World(rank, size, local_rank, local_size, heartbeat=heartbeat)
+    _joined.append(world)
     atexit.register(world.leave)
     return world
 

@@ -1,5 +1,7 @@
 """The arithmetic of the quality figures. Features are N×F, images uint8 N×C×H×W."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +11,7 @@ CONFIDENT = 0.9
 COPY_RATIO = 3
 SAME_PIXELS = 2 / 255
 CHUNK = 1000
+JACKKNIFE_GROUPS = 10
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
@@ -21,6 +24,24 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
     cross = torch.linalg.eigvalsh(root @ cov_b @ root).clamp(min=0).sqrt().sum()
     distance = (a.mean(0) - b.mean(0)).square().sum() + cov_a.trace() + cov_b.trace() - 2 * cross
     return max(0.0, float(distance))
+
+
+def kernel_distance(a: Tensor, b: Tensor) -> float:
+    """The unbiased squared MMD under a cubic kernel (Bińkowski et al., 2018). It may be below 0."""
+
+    def mean_kernel(x: Tensor, y: Tensor) -> Tensor:
+        kernel = (x.double() @ y.double().T / x.shape[1] + 1) ** 3
+        return (kernel.sum() - kernel.trace()) / (len(x) ** 2 - len(x)) if x is y else kernel.mean()
+
+    return float(mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b.clone()))
+
+
+def standard_error(distance: Callable[[Tensor], float], samples: Tensor) -> float:
+    """How far another draw of as many samples would move it: the jackknife, over ten groups."""
+    count = min(JACKKNIFE_GROUPS, len(samples))
+    groups = torch.arange(len(samples)) % count
+    without = [distance(samples[groups != group]) for group in range(count)]
+    return float(np.sqrt((count - 1) * np.var(without)))
 
 
 def precision_recall(fake: Tensor, real: Tensor) -> tuple[float, float]:
@@ -52,8 +73,9 @@ def copy_share(images: Tensor, training: np.ndarray, own: np.ndarray | None = No
     or all but equal to one. `own`: each image's own index in `training`, which does not count."""
     queries = images.flatten(1) / 255
     best = torch.full((len(queries), 2), torch.inf)
-    for start in range(0, len(training), CHUNK):
-        part = torch.from_numpy(training[start : start + CHUNK]).flatten(1) / 255
+    step = max(1, min(CHUNK, 2**24 // queries.shape[1]))
+    for start in range(0, len(training), step):
+        part = torch.from_numpy(training[start : start + step]).flatten(1) / 255
         distances = torch.cdist(queries, part)
         if own is not None:
             itself = torch.from_numpy(own - start)[:, None] == torch.arange(len(part))

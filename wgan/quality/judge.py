@@ -1,102 +1,170 @@
 """Scores a model against a data set, and real images the same way."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from wgan.config.schema import Log
-from wgan.data import DataInfo, Dataset
-from wgan.data.published import SUBSET
+from wgan.data import Dataset
+from wgan.data.mnist import SUBSET
 from wgan.model import Model
 from wgan.quality import figures
 from wgan.quality.classifier import load_classifier
 from wgan.quality.pretrained import PretrainedFeatures, Unavailable
+from wgan.quality.sliced_wasserstein import SlicedWasserstein
 
-__all__ = ["Judge", "Unavailable", "scored_during_training"]
+__all__ = ["Judge", "Unavailable"]
+
+Figures = dict[str, float]
 
 # Caps that keep an evaluation short. The last two figures cost the square of the count.
+PATCH_SAMPLES = 1024
 PRETRAINED_SAMPLES = 1000
 NEIGHBOUR_SAMPLES = 5000
 COPY_SAMPLES = 500
 FEWEST = 2 * (figures.NEIGHBOUR + 1)
 
 
-def scored_during_training(data: DataInfo) -> bool:
-    """The shipped classifier is quick, and knows MNIST only. Other data is scored at the end."""
-    return data.source in ("mnist", SUBSET)
-
-
 class Judge:
-    """Samples are compared with `reference`: the test set, or else half of the images. As many
-    training images, none of them in `reference`, show what a perfect generator would score."""
+    """One way to score any data. MNIST's classifier is quick, and looks every time. The pretrained
+    features of other data are slow and may need a download, so they wait for `final`."""
 
     def __init__(self, data: Dataset, log: Log, conditional: bool, device: torch.device) -> None:
         if len(data.images) < FEWEST:
             raise Unavailable(f"it takes at least {FEWEST} images")
-        digits = scored_during_training(data.info)
-        network: nn.Module = load_classifier() if digits else PretrainedFeatures(log.feature_model)
-        self.network, self.device, self.data = network.to(device), device, data
-        most = log.evaluate_samples if digits else min(log.evaluate_samples, PRETRAINED_SAMPLES)
+        self.data, self.log, self.conditional, self.device = data, log, conditional, device
+        self.digits = data.info.source in ("mnist", SUBSET)
+        # What best.pt goes by. Never a figure against test images, which give the reported score.
+        self.criterion = "frechet_distance_train" if self.digits else "sliced_wasserstein"
+        self.missing: str | None = None  # why the pretrained figures are
+        most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
+        self.random = np.random.default_rng(0)
+        order = self.random.permutation(len(data.images))
+        # As many training images as samples show what a perfect generator would score.
+        self.others, stand_ins = np.array_split(order, 2)
+        self.patch_count = min(most, PATCH_SAMPLES, len(stand_ins))
+        if data.held_out is not None:
+            self.others, stand_ins = stand_ins, order
+        self.stand_ins = stand_ins[:most]
+        self.count = len(self.stand_ins)
+        self.labels = self.labels_of(data.labels, self.stand_ins)
+        self.patches = SlicedWasserstein(self.images(self.others[: self.patch_count]))
 
-        random = np.random.default_rng(0)
-        order = random.permutation(len(data.images))
-        self.own: np.ndarray | None = None
-        self.reference_labels = None
-        if data.held_out is None:
-            self.own, order = (half[:most] for half in np.array_split(order, 2))
-            self.reference = torch.from_numpy(data.images[self.own])
-        else:
-            order, chosen = order[:most], random.permutation(len(data.held_out))[:most]
-            self.reference = torch.from_numpy(data.held_out[chosen])
-            if conditional and data.held_out_labels is not None:
-                self.reference_labels = torch.from_numpy(data.held_out_labels[chosen])
-        self.real = torch.from_numpy(data.images[order])
-        labels = data.labels if conditional else None
-        self.labels = None if labels is None else torch.from_numpy(labels[order])
-        self.reference_features, self.reference_logits = self._look(self.reference)
+    @property
+    def names(self) -> list[str]:
+        """Of the figures that it can give, the one that choices go by first."""
+        distances = ["frechet_distance_train", "frechet_distance", "sliced_wasserstein"]
+        shares = ["precision", "recall", "copy_share"]
+        if not self.digits:
+            return [distances[2], *distances[:2], "kernel_distance", *shares]
+        return [
+            *distances,
+            *shares,
+            "confident_share",
+            "rarest_share",
+            *["label_agreement"] * self.conditional,
+        ]
 
-    def score(self, model: Model, seed: int = 0) -> dict[str, float]:
-        """Each figure, and beside it `NAME_real`. A seed's latents are the same every time."""
-        samples = model.stream(len(self.real), seed, self.labels)
-        fake = self.figures(torch.cat([(batch * 255).round().byte() for batch in samples]))
-        return {
-            key: value
-            for name in fake
-            for key, value in ((name, fake[name]), (f"{name}_real", self.real_figures[name]))
-        }
+    def score(self, model: Model, final: bool = False) -> Figures:
+        """Each figure with `NAME_real` beside it, and if `final` each distance's `NAME_error`.
 
-    def figures(self, images: Tensor) -> dict[str, float]:
+        The latents are the same every time.
+        """
+        samples = model.stream(self.count, 0, self.labels)
+        images = torch.cat([(batch * 255).round().byte() for batch in samples])
+        found = self.figures(images, final)
+        real = self._real_patches | (
+            self.features.real if "precision" in found and self.features else {}
+        )
+        return found | {f"{name}_real": real[name] for name in found if name in real}
+
+    def figures(self, images: Tensor, final: bool = False) -> Figures:
         """For uint8 images, N×C×H×W."""
-        copies = figures.copy_share(images[:COPY_SAMPLES], self.data.images)
-        return self._in_features(images) | {"copy_share": copies}
+        patches = self.patches.features(images[: self.patch_count])
+        found = _distance("sliced_wasserstein", self.patches.distance, patches, final)
+        if (self.digits or final) and self.features:
+            found |= self.features.figures(images, final)
+        return found
 
     @cached_property
-    def real_figures(self) -> dict[str, float]:
-        """Training images would flatter the classifier and are copies by definition, so those
-        figures come from the reference images."""
-        real = self._in_features(self.real)
-        if self.reference_logits is not None:
-            real |= figures.class_figures(self.reference_logits, self.reference_labels)
-        own = None if self.own is None else self.own[:COPY_SAMPLES]
-        copies = figures.copy_share(self.reference[:COPY_SAMPLES], self.data.images, own)
-        return real | {"copy_share": copies}
+    def features(self) -> "_InFeatures | None":
+        try:
+            network = (
+                load_classifier() if self.digits else PretrainedFeatures(self.log.feature_model)
+            )
+        except Unavailable as cause:
+            self.missing = str(cause)
+            return None
+        return _InFeatures(network.to(self.device), self)
 
-    def _in_features(self, images: Tensor) -> dict[str, float]:
-        features, logits = self._look(images)
-        count = min(len(features), len(self.reference), NEIGHBOUR_SAMPLES)
-        precision, recall = figures.precision_recall(
-            features[:count], self.reference_features[:count]
+    @cached_property
+    def _real_patches(self) -> Figures:
+        images = self.images(self.stand_ins[: self.patch_count])
+        return {"sliced_wasserstein": self.patches.distance(self.patches.features(images))}
+
+    def images(self, indices: np.ndarray) -> Tensor:
+        return torch.from_numpy(self.data.images[indices])
+
+    def labels_of(self, labels: np.ndarray | None, indices: np.ndarray) -> Tensor | None:
+        return (
+            torch.from_numpy(labels[indices]) if self.conditional and labels is not None else None
         )
-        return {
-            "frechet_distance": figures.frechet_distance(features, self.reference_features),
-            "precision": precision,
-            "recall": recall,
-        } | ({} if logits is None else figures.class_figures(logits, self.labels))
+
+
+class _InFeatures:
+    """Samples are compared with `reference`: the test images, or else half of the set."""
+
+    def __init__(self, network: nn.Module, judge: Judge) -> None:
+        self.network, self.judge, data = network, judge, judge.data
+        most = judge.log.evaluate_samples
+        self.most = most if judge.digits else min(most, PRETRAINED_SAMPLES)
+        own, labels = judge.others[: self.most], None
+        if data.held_out is None:
+            reference = judge.images(own)
+        else:
+            chosen = judge.random.permutation(len(data.held_out))[: self.most]
+            reference = torch.from_numpy(data.held_out[chosen])
+            labels = judge.labels_of(data.held_out_labels, chosen)
+        self.reference, logits = self._look(reference)
+        self.training, _ = self._look(judge.images(judge.stand_ins[: self.most]))
+
+        self.real = self._against_reference(self.training, final=False)
+        self.real["frechet_distance_train"] = self.real["frechet_distance"]
+        # Training images would flatter the classifier, and are copies by definition.
+        self.real |= {} if logits is None else figures.class_figures(logits, labels)
+        itself = own[:COPY_SAMPLES] if data.held_out is None else None
+        self.real["copy_share"] = figures.copy_share(reference[:COPY_SAMPLES], data.images, itself)
+
+    def figures(self, images: Tensor, final: bool) -> Figures:
+        features, logits = self._look(images[: self.most])
+        found = self._against_reference(features, final)
+        to_training = partial(figures.frechet_distance, self.training)
+        found |= _distance("frechet_distance_train", to_training, features, final)
+        found |= {} if logits is None else figures.class_figures(logits, self.judge.labels)
+        copies = figures.copy_share(images[:COPY_SAMPLES], self.judge.data.images)
+        return found | {"copy_share": copies}
+
+    def _against_reference(self, features: Tensor, final: bool) -> Figures:
+        distances = {"frechet_distance": figures.frechet_distance}
+        if not self.judge.digits:
+            distances["kernel_distance"] = figures.kernel_distance
+        found: Figures = {}
+        for name, distance in distances.items():
+            found |= _distance(name, partial(distance, self.reference), features, final)
+        count = min(len(features), len(self.reference), NEIGHBOUR_SAMPLES)
+        precision, recall = figures.precision_recall(features[:count], self.reference[:count])
+        return found | {"precision": precision, "recall": recall}
 
     @torch.no_grad()
     def _look(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        outputs = [self.network(part.to(self.device) / 255) for part in images.split(100)]
+        outputs = [self.network(part.to(self.judge.device) / 255) for part in images.split(100)]
         features, logits = zip(*outputs, strict=True)
         return torch.cat(features).cpu(), None if logits[0] is None else torch.cat(logits).cpu()
+
+
+def _distance(name: str, of: Callable[[Tensor], float], samples: Tensor, final: bool) -> Figures:
+    error = {f"{name}_error": figures.standard_error(of, samples)} if final else {}
+    return {name: of(samples)} | error

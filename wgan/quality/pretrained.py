@@ -1,5 +1,7 @@
 """Features of a pretrained vision model, for images other than MNIST's."""
 
+from pathlib import Path
+
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -18,20 +20,23 @@ class PretrainedFeatures(nn.Module):
         super().__init__()
         try:
             import transformers
-            from safetensors import SafetensorError  # which transformers depends on
+            from huggingface_hub import snapshot_download  # which transformers depends on
         except ImportError:
             raise Unavailable(
-                'images other than MNIST need the extra: pip install ".[pretrained]" in the clone'
+                'they need the extra: pip install ".[pretrained]" in the clone'
             ) from None
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
         way_out = "It takes a DINOv2 model's folder, or its name and a connection to Hugging Face"
         try:
             # A saved config chooses the name, so nothing but weights may be loaded from it.
+            # Given a name without safetensors, transformers would ask the Hub to convert it.
+            files = ["config.json", "model*.safetensors*"]
+            folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files)
             model, found = transformers.Dinov2Model.from_pretrained(
-                name, use_safetensors=True, output_loading_info=True
+                folder, use_safetensors=True, output_loading_info=True
             )
-        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        except Exception as error:  # the Hub's client and the readers raise many kinds
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
                 f"log.feature_model={name} cannot be loaded ({cause}). {way_out}"

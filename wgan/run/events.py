@@ -1,15 +1,14 @@
-"""The TensorBoard event file.
+"""TensorBoard's event files.
 
 `SummaryWriter` writes from a thread, where a full disk is a traceback that stops nothing. This
 writes the same records from the caller.
 """
 
-import os
 import re
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.hparams import summary_v2 as hparams
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
@@ -54,70 +53,73 @@ class Events:
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
-    def trial(self, step: int, settings: dict[str, Any]) -> None:
-        """A row of the HParams tab, which shows each scalar's last value beside the settings."""
+    def overview(self, step: int, figures: Sequence[str]) -> None:
+        """The Custom Scalars tab: the costs, and each figure in one chart with its `_real` line."""
+        charts = {f"{role} cost": ["Multiline", [f"^cost/{role}$"]] for role in "DG"}
+        charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in figures}
+        self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
+
+    def trial(self, step: int, name: str, settings: dict[str, Any], scalars: Sequence[str]) -> None:
+        """A row of the HParams tab, which opens on the first few of `settings` and of `scalars`.
+
+        Runs that share a name become one row. An empty one stands for the run's path.
+        """
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        # Runs that share an ID become one row. An empty one stands for the run's name as it is now.
-        self._write(step=step, summary=hparams_pb(plain, trial_id=""))
+        columns = [hparams.HParam(key) for key in plain]
+        metrics = [hparams.Metric(tag) for tag in scalars]
+        self._write(step=step, summary=hparams.hparams_config_pb(columns, metrics))
+        self._write(step=step, summary=hparams.hparams_pb(plain, trial_id=name))
 
     def _write(self, **fields: Any) -> None:
         with writing(self.path), self.path.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def cut_past(folder: Path, iteration: int) -> None:
-    """Cut what earlier starts wrote past `iteration`. From 0, a run writes everything anew."""
-    lengths = {}
-    with writing(folder):
-        # All are tried first, so that a bad one is refused with the others whole.
-        for path in filter(_is_own, folder.iterdir()):
-            with writing(path):
-                path.open("ab").close()
-            lengths[path] = _length_up_to(path, iteration) if iteration else 0
-        for path, length in lengths.items():
-            os.truncate(path, length)
+def up_to(folder: Path, iteration: int, settings: bool) -> dict[str, bytes]:
+    """By name, what the run's event files hold up to `iteration`, with or without their HParams.
 
-
-def _length_up_to(path: Path, iteration: int) -> int:
-    """The bytes of whole records before the first one past `iteration`.
-
-    TensorBoard's default loader ignores `purge_step`, so the records have to go.
+    With them, only the files that hold more. From 0, a run writes everything anew. TensorBoard's
+    default loader ignores `purge_step`, so later records have to go.
     """
-    length = 0
-    try:
-        for event, end in _records(path):
-            if event.step > iteration:
-                break
-            length = end
-    except DecodeError:
-        raise UserError(f"{path} is damaged. Move it away: the run goes on without it.") from None
-    return length
+    found = {}
+    for path in sorted(folder.iterdir()):
+        if OWN_NAME.match(path.name) and path.is_file() and _is_ours(content := path.read_bytes()):
+            kept = []
+            try:
+                for event, record in _records(content if iteration else b""):
+                    if event.step > iteration:
+                        break
+                    if settings or not any("_hparams_" in v.tag for v in event.summary.value):
+                        kept.append(record)
+            except DecodeError:
+                raise UserError(
+                    f"{path} is damaged. Move it away: the run goes on without it."
+                ) from None
+            if not settings or sum(map(len, kept)) < len(content):
+                found[path.name] = b"".join(kept)
+    return found
 
 
-def _is_own(path: Path) -> bool:
+def _is_ours(content: bytes) -> bool:
     """On some hosts the name cannot tell, but TensorBoard's own writers sign their first record."""
-    if not OWN_NAME.match(path.name):
-        return False
     with suppress(DecodeError):
-        for event, _ in _records(path):
+        for event, _ in _records(content):
             return not event.source_metadata.writer
     return True
 
 
-def _records(path: Path) -> Iterator[tuple[Event, int]]:
-    """Each whole record, and where in the file it ends. A crash can leave any bytes after them."""
-    with path.open("rb") as file:
-        end = 0
-        with suppress(DecodeError):
-            while _is_header(header := file.read(12)):
-                size = struct.unpack_from("<Q", header)[0]
-                if file.tell() + size + 4 > path.stat().st_size:
-                    return
-                event, end = Event.FromString(file.read(size + 4)[:size]), file.tell()
-                yield event, end
-        file.seek(end + 1)
-        if any(_is_header(found[1]) for found in MAYBE_HEADER.finditer(file.read())):
-            raise DecodeError("a damaged record has others after it")
+def _records(content: bytes) -> Iterator[tuple[Event, bytes]]:
+    """Each whole record. A crash can leave any bytes after them."""
+    start = 0
+    with suppress(DecodeError):
+        while _is_header(header := content[start : start + 12]):
+            end = start + 16 + struct.unpack_from("<Q", header)[0]
+            if end > len(content):
+                return
+            yield Event.FromString(content[start + 12 : end - 4]), content[start:end]
+            start = end
+    if any(_is_header(found[1]) for found in MAYBE_HEADER.finditer(content, start + 1)):
+        raise DecodeError("a damaged record has others after it")
 
 
 def _is_header(header: bytes) -> bool:

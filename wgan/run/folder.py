@@ -1,78 +1,211 @@
-"""The run folder: who may write to it, and the config that it keeps."""
+"""The run folder. Only this knows the names of its files, and only this writes them.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from os.path import lexists
+A folder only grows. The weights that a run finished with stay for good, and whatever would rewrite
+its past goes to a new folder. Files are replaced and never written through, since somebody else's
+folder may hold links.
+"""
+
+import json
+import re
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryFile
+from typing import Any, Self
 
 import yaml
-from filelock import FileLock, Timeout
 
+from wgan import checkpoint
+from wgan.checkpoint import Checkpoint
 from wgan.config import Config, to_dict
+from wgan.config.source import SAVED
 from wgan.errors import UserError
-from wgan.files import replace, writing
+from wgan.files import in_the_way, replace, writing
+from wgan.run import events
 
-SIGNS_OF_A_RUN = ("checkpoints/*.pt", "summary.json", "train.log", ".hydra/config.yaml")
-REPLACED = ("summary.json", ".hydra/config.yaml", ".hydra/overrides.yaml", "checkpoints/best.pt")
-
-
-@contextmanager
-def claim(folder: Path, key: str) -> Iterator[None]:
-    """Hold the folder for one live run. The system frees the lock however the process ends."""
-    lock = FileLock(folder / ".lock")
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=2)  # workers of a killed run take a moment to go
-        except Timeout:
-            raise UserError(
-                f"another run is using {folder} right now. Stop it, or choose another {key}."
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
+Summary = dict[str, Any]
 
 
-def holds_run(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in SIGNS_OF_A_RUN)
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.checkpoints = path, path / "checkpoints"
+        self.last, self.best = self.checkpoints / "last.pt", self.checkpoints / "best.pt"
+        self.log_file, self.summary_file = path / "train.log", path / "summary.json"
+        self.config_file, self.overrides_file = (
+            path / SAVED / f"{n}.yaml" for n in ("config", "overrides")
+        )
+        self._written: set[Path] = set()  # checkpoints, by this object
 
+    @classmethod
+    def around(cls, file: Path) -> Self | None:
+        """The run that saved this checkpoint. None for one that was only put somewhere."""
+        folder = cls(file.parent.parent)
+        named = re.fullmatch(r"(last|best|\d{7,}|finished_[\d_]+)\.pt", file.name)
+        return (
+            folder
+            if named and file.parent == folder.checkpoints and folder.config_file.exists()
+            else None
+        )
 
-def require_usable(folder: Path, config: Config) -> None:
-    """A start cuts the curves of earlier ones, so what would stop it has to be found before."""
-    pictures = [folder / "samples"] if config.log.sample_every else []
-    for path in filter(lexists, [folder, folder / ".hydra", folder / "checkpoints", *pictures]):
-        with writing(path):
-            TemporaryFile(dir=path).close()
-    if lexists(log := folder / "train.log"):
-        with writing(log):
-            log.open("ab").close()
-    for path in (folder / name for name in REPLACED):
-        if lexists(path) and not path.is_file():
+    @classmethod
+    def below(cls, folder: Path) -> list[Self]:
+        return [
+            cls(found.parent.parent) for found in sorted(folder.glob(f"**/{SAVED}/config.yaml"))
+        ]
+
+    def holds_run(self) -> bool:
+        signs = self.summary_file, self.log_file, self.config_file
+        return any(self.checkpoints.glob("*.pt")) or any(path.exists() for path in signs)
+
+    def newest(self) -> Path | None:
+        """The checkpoint to go on from. Behind a dead link it is no fresh start: `read` says so."""
+        dead = self.checkpoints.is_symlink() and not self.checkpoints.exists()
+        if dead or self.last.is_symlink() or self.last.exists() or self._numbered():
+            return self.last
+        return self.best if self.best.exists() else None
+
+    def is_newest(self, file: Path) -> bool:
+        newest = self.newest()
+        return bool(newest and newest.is_file() and file.read_bytes() == newest.read_bytes())
+
+    def read_summary(self) -> Summary | None:
+        """None while the run is live, or if it was killed. Raises ValueError if it is damaged."""
+        if not self.summary_file.exists():
+            return None
+        summary = json.loads(self.summary_file.read_bytes())
+        if not isinstance(summary, dict) or not isinstance(summary.get("iteration"), int):
+            raise ValueError("it has no iteration")
+        return summary
+
+    def read_overrides(self) -> list[str]:
+        """Those of every start of the run, oldest first."""
+        path = self.overrides_file
+        with suppress(yaml.YAMLError):
+            found = yaml.safe_load(path.read_bytes()) or [] if path.is_file() else []
+            if isinstance(found, list) and all(isinstance(override, str) for override in found):
+                return found
+        raise UserError(f"{path} is damaged. Mend it, or remove it: the run opens without it.")
+
+    def begin(
+        self, config: Config, overrides: tuple[str, ...], iteration: int, parent: "RunFolder | None"
+    ) -> events.Events:
+        """The first write of a start that goes on from `iteration`, perhaps of `parent`'s run."""
+        if self.config_file.parent.is_symlink():
+            raise UserError(f"{self.config_file.parent} is a link. Put a copy in its place.")
+        # All is read first, so that a damaged file is refused with the others as they were.
+        earlier = [word for word in (parent or self).read_overrides() if word not in overrides]
+        curves = events.up_to((parent or self).path, iteration, settings=parent is None)
+        mine = self.log_file.is_file() and not self.log_file.is_symlink()
+        replace(self.log_file, self.log_file.read_bytes() if mine else b"")
+        for name, content in curves.items():
+            replace(self.path / name, content)
+        replace(self.config_file, as_yaml(config).encode())
+        replace(self.overrides_file, yaml.safe_dump([*earlier, *overrides]).encode())
+        with writing(self.path):  # it tells how the last start ended, which is no longer the end
+            self.summary_file.unlink(missing_ok=True)
+        return events.Events(self.path)
+
+    def log(self, line: str) -> None:
+        with (
+            writing(self.log_file),
+            self.log_file.open("a", encoding="utf-8", errors="backslashreplace") as file,
+        ):
+            print(line, file=file)
+
+    def write_picture(self, iteration: int | None, png: bytes) -> None:
+        """Samples at that iteration, or real images."""
+        replace(
+            self.path / "samples" / ("real.png" if iteration is None else f"{iteration:07d}.png"),
+            png,
+        )
+
+    def write_summary(self, summary: Summary) -> None:
+        # JSON has no NaN or infinity, which a diverged run's costs may be: they become null.
+        plain = json.loads(json.dumps(summary), parse_constant=lambda _: None)
+        replace(self.summary_file, (json.dumps(plain, indent=2) + "\n").encode())
+
+    def save(
+        self, state: Checkpoint, keep: int, *, numbered: bool = True, best: bool = False
+    ) -> None:
+        """last.pt comes first, so that no other checkpoint is ever ahead of it."""
+        content, iteration = checkpoint.encode(state), state["iteration"]
+        copy = self.checkpoints / f"{iteration:07d}.pt"
+        for path in [self.last, *[copy] * bool(numbered and keep), *[self.best] * best]:
+            self._preserve(path, unless=state)
+            replace(path, content)
+            self._written.add(path)
+        earlier = [path for path in self._numbered() if int(path.stem) <= iteration]
+        for path in [*earlier[keep:], *self.checkpoints.glob(".*.partial")]:  # a kill leaves those
+            self._preserve(path, unless=state)
             with writing(path):
-                path.open("rb").close()  # fails, and so names the cause
-    read_overrides(folder)
+                path.unlink()
+
+    def _preserve(self, path: Path, unless: Checkpoint) -> None:
+        """Before a checkpoint goes: if a run finished with it, it stays as finished_N.pt."""
+        if path in self._written or path == self.best:
+            return
+        try:
+            saved = checkpoint.decode(content := path.read_bytes())
+        except (OSError, ValueError):
+            return
+        if saved["summary"].get("status") == "finished" and not _same_weights(saved, unless):
+            for n in count(1):
+                kept = self.checkpoints / f"finished_{saved['iteration']:07d}{f'_{n}' * (n > 1)}.pt"
+                if not kept.exists():
+                    return replace(kept, content)
+                if kept.read_bytes() == content:
+                    return
+
+    def _numbered(self) -> list[Path]:
+        """Newest first."""
+        paths = [
+            path for path in self.checkpoints.glob("*.pt") if re.fullmatch(r"\d{7,}", path.stem)
+        ]
+        return sorted(paths, key=lambda path: -int(path.stem))
+
+    def way_out(self) -> str:
+        """For a checkpoint here that cannot be read."""
+        # By time, since a run from before format 4 that went back has left higher numbers behind.
+        numbered = sorted(self._numbered(), key=lambda path: -path.lstat().st_mtime_ns)
+        for path in [self.last, *numbered, *self.checkpoints.glob("finished_*.pt"), self.best]:
+            with suppress(OSError, ValueError):
+                checkpoint.decode(path.read_bytes())
+                return f"The newest good checkpoint is {path}"
+        if self.log_file.exists() and not any(self.checkpoints.glob("*.pt")):
+            return f"The run has saved no checkpoint; {self.log_file} shows how far it got"
+        if self.path.is_dir() and any(RunFolder(path).holds_run() for path in self.path.iterdir()):
+            return f"Give one of the runs in {self.path}, which `wgan rank` lists"
+        return "Give a run folder or a checkpoint"
 
 
-def write_config(folder: Path, config: Config, overrides: tuple[str, ...]) -> None:
-    """Hydra would write these before anyone has checked whose folder it is."""
-    earlier = [override for override in read_overrides(folder) if override not in overrides]
-    replace(folder / ".hydra" / "config.yaml", as_yaml(config).encode())
-    replace(folder / ".hydra" / "overrides.yaml", yaml.safe_dump([*earlier, *overrides]).encode())
-
-
-def read_overrides(folder: Path) -> list[str]:
-    """Those of every start of the run, oldest first."""
-    path = folder / ".hydra" / "overrides.yaml"
-    with suppress(yaml.YAMLError):
-        found = yaml.safe_load(path.read_bytes()) or [] if path.exists() else []
-        if isinstance(found, list) and all(isinstance(override, str) for override in found):
-            return found
-    raise UserError(f"{path} is damaged. Mend it, or remove it: the run opens without it.")
+def read_checkpoint(path: Path) -> Checkpoint:
+    try:
+        return checkpoint.decode(path.read_bytes())
+    except FileNotFoundError as error:
+        if told := in_the_way(error):
+            raise UserError(f"{told}.") from None
+        problem = "does not exist"
+    except OSError as error:
+        problem = f"cannot be read ({error.strerror})"
+    except ValueError as error:
+        problem = str(error)
+    folder = RunFolder(path.parent.parent)
+    way_out = (
+        folder.way_out()
+        if path.parent == folder.checkpoints
+        else "Give a run folder or a checkpoint"
+    )
+    raise UserError(f"{path} {problem}. {way_out}.")
 
 
 def as_yaml(config: Config) -> str:
     """As a config to start from: how this start came about is no part of it."""
     values = to_dict(config) | {"resume": None, "trust": False}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _same_weights(a: Checkpoint, b: Checkpoint) -> bool:
+    ours, theirs = a["averaged_generator"], b["averaged_generator"]
+    return a["iteration"] == b["iteration"] and all(
+        name in theirs and tensor.equal(theirs[name].cpu())
+        for name, tensor in checkpoint.tensors(ours)
+    )

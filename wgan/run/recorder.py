@@ -1,151 +1,193 @@
 """Everything that a run leaves in its folder and on the screen."""
 
-import json
-from dataclasses import asdict
-from functools import partial
-from pathlib import Path
+import uuid
+from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
+from torch import Tensor
 
-from wgan import checkpoint
+from wgan.checkpoint import Checkpoint
 from wgan.config import flatten, to_dict
-from wgan.data import Dataset
-from wgan.files import replace, writing
+from wgan.config.compose import key_of
+from wgan.data import DataInfo, Dataset
 from wgan.gan import Gan
-from wgan.model import Model
-from wgan.networks.copies import copy_of
-from wgan.parallel.devices import describe
+from wgan.machine import versions
+from wgan.parallel.devices import describe, device_name
 from wgan.pictures import to_png
-from wgan.quality import Judge, Unavailable, scored_during_training
-from wgan.run.best import Best
+from wgan.plan import Plan
+from wgan.quality.judge import Judge, Unavailable
+from wgan.run import health, scorer
 from wgan.run.console import Console
-from wgan.run.events import Events, cut_past
-from wgan.run.folder import as_yaml, write_config
-from wgan.run.job import Job
+from wgan.run.events import Events
+from wgan.run.folder import Summary, as_yaml
+from wgan.run.resume import Places
 from wgan.run.views import Views
 
-Summary = dict[str, Any]
+
+@dataclass(frozen=True)
+class Job:
+    """Everything that is settled before the first iteration."""
+
+    plan: Plan
+    where: Places
+    data: DataInfo
+    saved: Checkpoint | None  # to go on from
+    initial: dict[str, Tensor] | None  # or the weights of `init`
+    overrides: tuple[str, ...]
+    own_files: dict[str, list[str]]  # the keys in each of the user's config files
+    swept: tuple[str, ...]
+    resume_command: str
 
 
 class Silent:
     """What ranks other than 0 record."""
 
     def tick(self) -> None: ...
-    def costs(self, summary: Summary, seconds_each: float) -> None: ...
+    def begin(self) -> None: ...
+    def costs(self, seconds_each: float) -> None: ...
     def samples(self) -> None: ...
-    def evaluate(self, summary: Summary) -> None: ...
-    def save(self, summary: Summary) -> None: ...
-    def end(self, summary: Summary, message: str) -> None: ...
+    def save(self, evaluate: bool, numbered: bool) -> None: ...
+    def ended(self) -> None: ...
+    def diverged(self, sign: str) -> None: ...
+    def failed(self, error: str) -> None: ...
 
 
 class Recorder(Silent):
-    def __init__(self, job: Job, gan: Gan, data: Dataset) -> None:
-        self.job, self.gan, self.data, config = job, gan, data, job.config
-        self.model = gan.model()
-        self.views = Views(self.model, gan.networks, data)
-        self.judge: Judge | None = None
+    events: Events
 
-        cut_past(job.folder, gan.iteration)
-        # The first that no earlier start has left, since no step may appear twice.
-        step = gan.iteration and gan.iteration + 1
-        self.events = Events(job.folder)
-        self.events.restart(step)
-        write_config(job.folder, config, job.overrides)
-        with writing(job.folder):  # it tells how the last start ended, which is no longer the end
-            (job.folder / "summary.json").unlink(missing_ok=True)
-        self.console = Console(job.folder / "train.log", gan.iteration, config.train.iterations)
-        header = [f"Run folder: {job.folder}", describe(config, gan.layout)]
-        for line in (*header, f"Data: {data.info.description}", *job.notes):
+    def __init__(self, job: Job, gan: Gan, data: Dataset, summary: Summary) -> None:
+        self.job, self.gan, self.data, self.summary = job, gan, data, summary
+        self.config, self.folder, self.start = job.plan.config, job.where.folder, gan.iteration
+        self.views, self.begun = Views(gan.model(), data), False
+        self.saved_rate = job.saved["config"]["train"]["lr"] if job.saved else None
+        self.console = Console(gan.iteration, self.config.train.iterations)
+        summary["versions"] = versions(device_name(gan.layout.device))
+        about = ", ".join(f"{name} {value}" for name, value in summary["versions"].items() if value)
+        header = f"Run folder: {self.folder.path}", about, describe(self.config, gan.layout)
+        for line in (*header, f"Data: {data.info.description}", *job.plan.notes):
             self.console.say(line)
-        self.best = Best(job.folder / "checkpoints" / "best.pt", self.console.say)
-        if not gan.iteration:
-            self.best.set_aside("is from an earlier try")
-
-        self.events.text(step, "config", f"```\n{as_yaml(config)}```")
-        self.events.text(step, "data", "\n\n".join([data.info.description, *data.notes]))
-        self.events.trial(step, flatten(to_dict(config)))
-        if config.log.sample_every and not gan.iteration:
-            self._picture("samples/real", "real.png", self.views.real())
+        self.judge: Judge | None = None
+        if self.config.log.evaluate_every:
+            try:
+                self.judge = Judge(
+                    data, self.config.log, self.config.model.conditional, gan.layout.device
+                )
+                self.best = scorer.Best(self.folder, self.judge)
+            except Unavailable as cause:
+                self.console.say(f"Quality is not measured: {cause}.")
 
     def tick(self) -> None:
-        self.console.tick()
+        self.console.bar.update()
 
-    def costs(self, summary: Summary, seconds_each: float) -> None:
-        step, train = self.gan.iteration, self.job.config.train
+    def begin(self) -> None:
+        job, config = self.job, self.config
+        self.events = self.folder.begin(config, job.overrides, self.start, job.where.parent)
+        self.begun = True
+        self.console.log_to(self.folder.log)
+        # The first that no earlier start has left, since no step may appear twice.
+        step = self.start and self.start + 1
+        self.events.restart(step)
+        self.events.text(step, "config", f"```\n{as_yaml(config)}```")
+        self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
+        figures = self.judge.names if self.judge else []
+        self.events.overview(step, figures)
+        scalars = [*(f"quality/{name}" for name in figures), "cost/D", "cost/G"]
+        self.events.trial(step, *self._trial(), scalars)
+        if config.log.sample_every and not (self.start and job.where.continues):
+            self.folder.write_picture(None, to_png(picture := self.views.real()))
+            self.events.image(step, "samples/real", picture)
+
+    def costs(self, seconds_each: float) -> None:
+        step, train, costs = self.gan.iteration, self.config.train, self.summary["costs"]
         speed = train.batch_size * train.critic_steps / seconds_each
-        self.console.costs(step, summary["costs"], seconds_each)
-        self.events.scalars(step, summary["costs"] | {"speed/images_per_second": speed})
+        self.console.costs(step, costs, seconds_each)
+        self.events.scalars(step, costs | {"speed/images_per_second": speed})
         for name, average in self.gan.gradient_averages().items():
             if average.isfinite().all():
                 self.events.scalars(step, {f"gradients/{name}": float(average.abs().mean())})
                 self.events.histogram(step, f"gradients/{name}/channels", average.cpu().numpy())
 
     def samples(self) -> None:
-        step = self.gan.iteration
-        self._picture("samples/generated", f"{step:07d}.png", self.views.samples())
-        self.events.image(step, "critic/input_gradient", self.views.critic_gradient())
+        step, model = self.gan.iteration, self.gan.model()
+        self.folder.write_picture(step, to_png(picture := self.views.samples(model)))
+        self.events.image(step, "samples/generated", picture)
+        self.events.image(step, "critic/input_gradient", self.views.critic_gradient(model))
 
-    def evaluate(self, summary: Summary) -> None:
-        """Put the quality figures into `summary`, and keep the best checkpoint."""
-        config = self.job.config
-        try:
-            self.judge = self.judge or Judge(
-                self.data, config.log, config.model.conditional, self.gan.layout.device
+    def save(self, evaluate: bool, numbered: bool) -> None:
+        model, summary, best = self.gan.model(), self.summary, False
+        finished = summary["status"] == "finished"
+        if finished and (sign := health.collapse(model, self.data)):
+            summary["collapsed"] = True
+            self.console.say(
+                f"WARNING: the run has collapsed: {sign}. {health.remedies(self.config)}"
             )
-        except Unavailable as cause:
-            self.console.say(f"Quality is not measured: {cause}.")
-            return
-        quality = self.judge.score(self.model)
-        record_quality(quality, summary, self.events, self.console)
-        if scored_during_training(self.data.info):
-            content = partial(self._checkpoint, summary)
-            self.best.offer(quality["frechet_distance"], content, self._distance_of)
+        if evaluate and self.judge:
+            quality = self.judge.score(model, final=finished and self.judge.digits)
+            scorer.record(quality, summary, self.events, self.console.say)
+            best = self.best.is_beaten_by(quality, model)
+        if numbered or best:
+            self._save(numbered, best)
+        if finished and self.judge and not scorer.is_scored(summary):
+            # Slow, and may download, so it comes after the checkpoint.
+            scorer.record(
+                self.judge.score(model, final=True), summary, self.events, self.console.say
+            )
+            if self.judge.missing:
+                self.console.say(
+                    f"There are no figures in pretrained features: {self.judge.missing}."
+                )
+            self._save(numbered, best)
 
-    def save(self, summary: Summary) -> None:
-        folder, keep = self.job.folder / "checkpoints", self.job.config.checkpoint.keep
-        checkpoint.save(folder, self.gan.iteration, self._checkpoint(summary), keep)
+    def ended(self) -> None:
+        done, seconds = self.summary["iteration"], self.summary["train_seconds"]
+        if self.summary["status"] == "finished":
+            state = ", but collapsed" * self.summary["collapsed"]
+            self._end(f"Finished {done} iterations in {seconds:.0f} s{state}: {self.folder.path}")
+        else:
+            way_on = f"To go on:\n  {self.job.resume_command}"
+            self._end(f"Run interrupted at iteration {done}, and saved. {way_on}")
 
-    def end(self, summary: Summary, message: str) -> None:
-        self.console.close()
-        write_summary(self.job.folder, summary)
-        if message:
-            self.console.say(message)
+    def diverged(self, sign: str) -> None:
+        message = f"Run diverged by iteration {self.gan.iteration}: {sign}. "
+        message += health.remedies(self.config)
+        if not (self.begun or self.job.saved):
+            self.begin()  # a new run leaves its record, as a sweep's trial must
+        if self.folder.last.exists() and self.saved_rate:
+            # The checkpoint's own rate if that was lower, and in any case a usual one.
+            rate = min(self.saved_rate, self.config.train.lr / 4, 0.01)
+            message += " The last checkpoint is from before that:\n"
+            message += f"  {self.job.resume_command} train.lr={rate:g}"
+        self._end(message)
 
-    def _picture(self, tag: str, name: str, picture: np.ndarray) -> None:
-        replace(self.job.folder / "samples" / name, to_png(picture))
-        self.events.image(self.gan.iteration, tag, picture)
+    def failed(self, error: str) -> None:
+        self.console.bar.close()
+        if self.begun:
+            self.folder.write_summary(self.summary | {"status": "interrupted", "error": error})
 
-    def _checkpoint(self, summary: Summary) -> bytes:
-        about = {"config": to_dict(self.job.config), "data": asdict(self.data.info)}
-        return checkpoint.encode(self.gan.state_dict() | about | {"summary": summary})
+    def _end(self, message: str) -> None:
+        self.console.bar.close()
+        if self.begun:
+            self.folder.write_summary(self.summary)
+        self.console.say(message)
 
-    def _distance_of(self, saved: checkpoint.Checkpoint) -> float | None:
-        """None if its generator is of another shape."""
-        assert self.judge
-        generator = copy_of(self.gan.average.network)
-        try:
-            generator.load_state_dict(saved["averaged_generator"])
-        except RuntimeError:
-            return None
-        model = Model(generator, lambda: generator, self.job.config.model, self.data.info)
-        return self.judge.score(model)["frechet_distance"]
+    def _save(self, numbered: bool, best: bool) -> None:
+        about = {"config": to_dict(self.config), "data": asdict(self.data.info)}
+        state = (
+            self.gan.state_dict()
+            | about
+            | {"summary": self.summary, "own_files": self.job.own_files}
+        )
+        self.folder.save(state, self.config.checkpoint.keep, numbered=numbered, best=best)
+        self.saved_rate = self.config.train.lr
 
-
-def record_quality(
-    quality: dict[str, float], summary: Summary, events: Events, console: Console
-) -> None:
-    """The figures are those of the summary's iteration, and go into it."""
-    step = summary["iteration"]
-    summary.update(quality=quality, quality_iteration=step)
-    events.scalars(step, {f"quality/{name}": value for name, value in quality.items()})
-    console.say(
-        f"QUALITY {step}: Fréchet distance {quality['frechet_distance']:.2f} "
-        f"(real images: {quality['frechet_distance_real']:.2f})"
-    )
-
-
-def write_summary(folder: Path, summary: Summary) -> None:
-    # JSON has no NaN or infinity, which a diverged run's costs may be: they become null.
-    plain = json.loads(json.dumps(summary), parse_constant=lambda _: None)
-    replace(folder / "summary.json", (json.dumps(plain, indent=2) + "\n").encode())
+    def _trial(self) -> tuple[str, dict[str, Any]]:
+        """Its name in the HParams tab, and its settings with those that varied first."""
+        typed = {key_of(word): word.partition("=")[2] for word in self.job.overrides}
+        varied = {key: typed[key] for key in self.job.swept if key in typed}
+        config = flatten(to_dict(self.config))
+        first = [*varied, *(key for key in typed if key in config and key != "resume")]
+        first += ["train.lr", "train.batch_size", "loss.name", "seed", "train.iterations"]
+        settings = {key: config.get(key, typed.get(key)) for key in [*first, *config]}
+        place = "/".join(self.folder.path.parts[-2:])
+        name = f"{' '.join(f'{k}={v}' for k, v in varied.items())} ({place} {uuid.uuid4().hex[:4]})"
+        return name if varied else "", settings

@@ -1,75 +1,96 @@
 """From a request to a running job: the checks that all ranks make, then the workers."""
 
+import shlex
+from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from wgan import checkpoint
-from wgan.checkpoint import Checkpoint
-from wgan.config import Config, flatten, to_dict
-from wgan.data import Dataset, load_data
+import yaml
+
+from wgan import classes, files
+from wgan.checkpoint import Checkpoint, data_info
+from wgan.config import Config, flatten, parse, to_dict
+from wgan.config.compose import key_of, quoted
+from wgan.config.effect import idle_keys
+from wgan.config.source import CONF
+from wgan.config.validate import keys, with_values
+from wgan.data import DataInfo, Dataset, load_data
 from wgan.errors import UserError
-from wgan.machine import fit_threads, under_torchrun
-from wgan.parallel.devices import check_batch, node_devices
-from wgan.parallel.launch import launch
+from wgan.machine import under_torchrun
+from wgan.parallel.devices import node_devices
+from wgan.parallel.graph import require_compiler
+from wgan.parallel.launch import launch, require_posix
 from wgan.parallel.world import World, join
 from wgan.prepare import prepare
-from wgan.run import resuming
-from wgan.run.finished import already_finished
-from wgan.run.folder import claim, require_usable
-from wgan.run.job import Job
+from wgan.run import resume, sweep
+from wgan.run.finish import finish
+from wgan.run.folder import Summary
+from wgan.run.initial import initial_weights
 from wgan.run.loop import train
-from wgan.run.recorder import Summary
-from wgan.run.request import Request
+from wgan.run.recorder import Job
+from wgan.run.resume import Places, Request
 
 # These may differ between the nodes of one job.
 LOCAL_KEYS = (
-    "data.root",
-    "data.download",
-    "log.feature_model",
-    "parallel.devices",
-    "threads",
-    "resume",
-    "trust",
+    *("data.root", "data.download", "log.feature_model", "parallel.devices", "threads"),
+    *("resume", "init", "trust"),
 )
 
 
-def start(request: Request) -> Summary:
-    fit_threads()  # for the checks: training sets its own count
-    world = _world(request)
-    folder, source = resuming.places(request)
-    with claim(folder, request.folder_key) if world.rank == 0 else nullcontext():
-        saved = resuming.saved_state(request, folder, source, world)
-        config, notes = resuming.config_for(request, saved, source)
+def start(request: Request) -> tuple[Summary, Places]:
+    world, where = _world(request), resume.places(request)
+    # Workers of a killed run take a moment to go.
+    with files.locked(where.folder.path, timeout=2) if world.rank == 0 else nullcontext():
+        saved = resume.saved_state(request, where, world)
+        config, notes = _config(request, where, saved, world)
+        if world.heartbeat:
+            world.heartbeat.timeout = config.parallel.timeout
         _require_same(world, "configs", flatten(to_dict(config)))
-        if saved and source and saved["iteration"] >= config.train.iterations:
-            return already_finished(request, config, saved, source, folder, world)
+        if saved and saved["iteration"] >= config.train.iterations:
+            rest = partial(finish, config, request.asked.overrides, where, saved)
+            return _on_first_rank(world, rest), where
 
-        if world.rank == 0:
-            require_usable(folder, config)
-        devices = node_devices(config, world.local_size if under_torchrun() else None)
+        workers = world.local_size if under_torchrun() else None
+        devices = node_devices(config, workers)
         _require_same(world, "devices", {"device": devices[0].type})
-        check_batch(config, world.size if under_torchrun() else len(devices))
-        data = _data(config, saved, world)
-        prepared = prepare(config, data.info, request.chosen, saved)
+        spawns = config.parallel.name == "ddp" and not under_torchrun()
+        if spawns:
+            _require_importable(config)
+        if config.compile and devices[0].type == "cpu":
+            require_compiler()
+        data = _data(request, config, saved, world)
+        config = config.replace(data=config.data.replace(range=config.data.range or data.range))
+        plan = prepare(config, data.info, request.asked.chosen, saved)
+        _check_batch(plan.config, plan.sliced, world.size if workers else len(devices))
+        initial = None
+        if saved:
+            notes += resume.changes(saved, plan.config).values()
+        elif config.init:
+            initial, told = _on_first_rank(world, partial(initial_weights, plan.config, data.info))
+            notes += told
         job = Job(
-            prepared.config,
-            folder,
+            replace(plan, notes=(*notes, *data.notes, *plan.notes)),
+            where,
             data.info,
-            checkpoint.encode(saved) if saved else None,
-            (*notes, *data.notes, *prepared.notes),
-            request.overrides,
-            request.resume_command(folder, under_torchrun()),
+            saved,
+            initial,
+            request.asked.overrides,
+            request.asked.own_files or (saved["own_files"] if saved else {}),
+            request.swept or (),
+            _resume_command(request, where, plan.config),
         )
-        if config.parallel.name == "ddp" and not under_torchrun():
-            del data, saved  # the workers load their own
-            return launch(len(devices), train, job)
-        return train(world, job, data)
+        if not spawns:
+            return train(world, job, data), where
+        del data  # the workers load their own
+        return launch(len(devices), config.parallel.timeout, train, job), where
 
 
 def _world(request: Request) -> World:
     if not under_torchrun():
         return World()
-    world, mode = join(), request.values["parallel"]["name"]
+    world, mode = join(), request.asked.values.get("parallel", {}).get("name")
     if world.size > 1 and mode != "ddp":
         raise UserError(
             f"torchrun started {world.size} workers, but with parallel={mode} each would train "
@@ -78,19 +99,73 @@ def _world(request: Request) -> World:
     return world
 
 
-def _data(config: Config, saved: Checkpoint | None, world: World) -> Dataset:
-    before = checkpoint.data_info(saved) if saved else None
+def _on_first_rank(world: World, call: Callable[[], Any]) -> Any:
+    """For what needs the run's files, which other nodes may not see."""
+    return world.broadcast(call() if world.rank == 0 else None, 0)
+
+
+def _config(
+    request: Request, where: Places, saved: Checkpoint | None, world: World
+) -> tuple[Config, list[str]]:
+    asked, notes, earlier = request.asked, [], []
+    if saved:
+        earlier = _on_first_rank(world, (where.parent or where.folder).read_overrides)
+        config = resume.resumed_config(request, where, saved, earlier)
+        notes.append(f"Resuming at iteration {saved['iteration']}")
+        if where.parent:
+            notes.append(
+                f"This is a new folder, with the curves up to there. "
+                f"{where.parent.path} stays as it is."
+            )
+    else:
+        kept: dict[str, Any] = {}
+        if sweep.is_numbered(request):
+            kept, notes = _on_first_rank(world, partial(sweep.kept_values, request))
+        config = parse(resume.with_absolute_paths(with_values(asked.values, kept)))
+        notes += _absent_keys(asked.values)
+        if request.resume == "auto" and not request.named:
+            notes.append("WARNING: resume=auto needs a fixed hydra.run.dir to find this run again.")
+    resume.require_consent(config, asked, where.source or request.command.path)
+    if request.swept is None:  # a sweep looks at all its trials together
+        for key, reason in idle_keys(config, asked.typed).items():
+            # A command that a saved run began with keeps working.
+            if not any(key_of(word) == key and word in earlier for word in asked.overrides):
+                raise UserError(f"{key} has no effect: {reason}. Leave it out.")
+    return config, notes
+
+
+def _absent_keys(values: dict[str, Any]) -> list[str]:
+    given, defaults = flatten(values), flatten(yaml.safe_load((CONF / "config.yaml").read_bytes()))
+    return [
+        f"The config lacks {key}, so it is {field.default} as in older runs, and not the default."
+        for key, field in keys()
+        if key not in given
+        and not field.is_required()
+        and defaults[key]
+        and defaults[key] != field.default
+    ]
+
+
+def _data(request: Request, config: Config, saved: Checkpoint | None, world: World) -> Dataset:
+    before = data_info(saved) if saved else None
+
+    def load(like: DataInfo | None) -> Dataset:
+        return load_data(config.data, like)
+
     # One worker of each node goes first, so that the others find its download or its fallback.
-    data = load_data(config.data, before) if world.local_rank == 0 else None
+    data = None
+    if world.local_rank == 0:
+        shared = sweep.is_numbered(request) and not saved
+        data = sweep.on_the_same_data(request, config, load) if shared else load(before)
     first = world.gather(data.info if data else None)[world.rank - world.local_rank]
-    data = data or load_data(config.data, first)
+    data = data or load(first)
     about = {"data.root": (data.info.fingerprint[:12], len(data.images))}
     _require_same(world, "data (checksum, images)", about, ignored=())
     if before and data.info.fingerprint != before.fingerprint:
         raise UserError(
             f"data.root: the run was trained on other images ({before.description}) than these "
-            f"({data.info.description}), so this would be another experiment. Point data.root at "
-            "the same images, or start a new run."
+            f"({data.info.description}), so this would be another experiment. Give the same "
+            "images and data.range, or start a new run."
         )
     return data
 
@@ -106,3 +181,38 @@ def _require_same(
                     f"the ranks' {what} differ: {key} gives {first.get(key)} on rank 0 and "
                     f"{theirs.get(key)} on rank {rank}. Start every node with the same."
                 )
+
+
+def _require_importable(config: Config) -> None:
+    require_posix()
+    for key, target in classes.targets(to_dict(config)).items():
+        if target.startswith("__main__."):
+            raise UserError(
+                f"{key}={target} is defined in this notebook or script, where the workers of "
+                "parallel=ddp cannot import it. Move it into a .py file, or use parallel=dp."
+            )
+
+
+def _check_batch(config: Config, sliced: bool, devices: int) -> None:
+    if config.train.batch_size < devices and not (sliced or config.parallel.exact):
+        raise UserError(
+            f"train.batch_size is {config.train.batch_size}, fewer samples than the {devices} "
+            f"devices. It is the global batch: make it at least {devices}, or use fewer devices."
+        )
+
+
+def _resume_command(request: Request, where: Places, config: Config) -> str:
+    """With the overrides that a resume does not inherit, and consent to the user's classes."""
+    again = {*resume.NOT_INHERITED, "parallel", *classes.TARGET_KEYS} - {"resume"}
+    words = [quoted(f"resume={where.folder.path}")]
+    words += [word for word in request.asked.overrides if key_of(word) in again]
+    own = {
+        key
+        for key, target in classes.targets(to_dict(config)).items()
+        if not classes.is_shipped(target)
+    }
+    if own - request.asked.typed and "trust=true" not in words:
+        words.append("trust=true")
+    if under_torchrun():
+        return f"torchrun [the same options] {shlex.join([request.program[-1], *words])}"
+    return shlex.join([*request.program, *words])

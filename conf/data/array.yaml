@@ -1,0 +1,9 @@
+# @package _global_
+defaults:
+  - override /recipe: photos
+  - override /model: photo
+
+data:
+  name: array
+  size: 32
+  channels: 3

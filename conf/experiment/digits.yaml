@@ -1,0 +1,5 @@
+# @package _global_
+# The MNIST recipe, whose values are in config.yaml, on any data.
+defaults:
+  - override /recipe: null
+  - override /model: sharp

@@ -1,0 +1,2 @@
+name: r1
+penalty_weight: 1.0

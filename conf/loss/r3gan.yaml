@@ -1,0 +1,2 @@
+name: r3gan
+penalty_weight: 1.0

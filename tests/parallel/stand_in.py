@@ -1,0 +1,87 @@
+"""Whole steps on a stand-in accelerator with two devices: python -m tests.parallel.stand_in
+
+It reads cases as JSON, and writes each one's error or null. Its tensors have a device and no
+values, and an operation on two devices raises as a GPU's does. It needs a process of its own.
+"""
+
+import json
+import sys
+from contextlib import nullcontext
+from unittest import mock
+
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.utils import backend_registration
+
+from tests.harness import plan_of, subset
+from wgan import draws
+from wgan.gan import Gan
+from wgan.parallel import Layout, dp
+from wgan.parallel.world import World
+from wgan.prepare import build_networks
+
+NAME = "standin"
+
+
+class Backend(backend_registration._DummyBackendModule):
+    def device_count(self):
+        return 2
+
+    def get_amp_supported_dtype(self):
+        return [torch.float16, torch.bfloat16]
+
+
+def planted(fault):
+    replica = dp._replica
+    return {
+        "a CPU tensor": mock.patch.object(
+            draws.Draws, "_floats", lambda _, x: torch.zeros(x.shape)
+        ),
+        "a wrong index": mock.patch.object(
+            dp, "_replica", lambda module, _, *rest: replica(module, torch.device(NAME, 0), *rest)
+        ),
+        None: nullcontext(),
+    }[fault]
+
+
+def step(overrides, fault):
+    plan = plan_of(*overrides)
+    first, second = (torch.device(NAME, index) for index in (0, 1))
+    # One device is the second, so that whatever goes to the default one is noticed.
+    layout = {
+        "single": Layout((second,), 1, World()),
+        "dp": Layout((first, second), 1, World()),
+        "ddp": Layout((second,), 1, World(rank=1, size=2, local_rank=1, local_size=2)),
+    }[plan.config.parallel.name]
+    networks = build_networks(plan.config, subset().info)
+    networks.tune(plan.traits.channels_last, plan.traits.one_pass)
+    with FakeTensorMode(allow_non_fake_inputs=True), planted(fault):
+        gan = Gan(plan, subset(), networks, layout)
+        gan.run = gan.iterate  # what a graph would hold
+        gan.step()
+        assert {weight.device for weight in gan.networks.parameters()} == {layout.device}
+
+
+def main():
+    cases = json.load(sys.stdin)
+    for overrides, _ in cases:
+        plan_of(*overrides)
+    backend_registration._setup_privateuseone_for_python_backend(NAME, Backend())
+    torch.autograd.set_multithreading_enabled(False)
+    Layout.side_by_side = lambda self, calls: [
+        call() for call in calls
+    ]  # the mode is this thread's
+    errors = []
+    for case in cases:
+        try:
+            errors.append(step(*case))
+        except Exception as error:
+            import traceback
+
+            traceback.print_exc()
+            errors.append(f"{type(error).__name__}: {error}")
+    print(json.dumps(errors))
+
+
+if __name__ == "__main__":
+    main()

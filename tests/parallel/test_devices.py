@@ -1,0 +1,80 @@
+"""Cards that this machine does not have, as torch would describe them."""
+
+import warnings
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from tests.harness import arguments, config_of
+from wgan.cli.sweep import slots
+from wgan.draws import seed_globals
+from wgan.machine import usable_cores
+from wgan.parallel.devices import node_devices
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    def call(*capabilities, built=("sm_75", "sm_80", "sm_90a", "compute_120"), starts=True):
+        def is_available():
+            if not starts:
+                warnings.warn("The NVIDIA driver on your system is too old. Please", stacklevel=1)
+            return starts
+
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+        monkeypatch.setattr(torch.cuda, "is_available", is_available)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: list(built))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda i: capabilities[i])
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda i: f"Card {i}")
+
+    return call
+
+
+def test_gpus_that_are_not_there(refused, cards):
+    refused("torch sees no GPU", "train", "device=cuda")
+    cards((8, 0), (8, 0))
+    refused("needs GPU 2, but torch sees only 2", "train", "parallel=ddp", "parallel.devices=3")
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_an_old_driver_or_card_is_named_with_the_way_out(refused, cards, device):
+    cards((8, 0), starts=False)
+    refused(
+        "driver on your system is too old.*pytorch.org.*device=cpu", "train", f"device={device}"
+    )
+    cards((6, 1))
+    refused(r"no kernels for GPU 0, the Card 0 \(sm_61\).*pytorch.org", "train", f"device={device}")
+
+
+def test_only_the_chosen_cards_need_kernels(cards):
+    cards((6, 1), (8, 6), (12, 1), (9, 0))
+    config = config_of("device=auto", "parallel=dp", "parallel.devices=[1,2,3]")
+    assert [device.index for device in node_devices(config)] == [1, 2, 3]
+    cards((9, 4), built=["gfx942"])
+    assert node_devices(config_of("device=auto")) == (torch.device("cuda", 0),)
+
+
+def test_a_torch_without_cuda_beside_a_driver_is_named(wgan, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    result = wgan("train", *arguments("device=auto"))
+    assert result.status == 0 and "this torch is built without CUDA" in result.output
+
+
+def test_mps_is_one_gpu_without_float64(refused, monkeypatch):
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
+    assert node_devices(config_of("device=mps")) == (torch.device("mps", 0),)
+    for word in "precision=fp64", "parallel=dp", "compile=true":
+        refused("mps is one GPU without float64", "train", "device=mps", word)
+
+
+def test_trials_on_the_cpu_count_its_cores(cards):
+    cards(*[(8, 0)] * 7)
+    assert [slots(OmegaConf.create({"device": d})) for d in ("auto", "cpu")] == [7, usable_cores()]
+
+
+def test_each_gpu_gets_a_seed_of_its_own(monkeypatch):
+    generators = [torch.Generator() for _ in range(3)]
+    monkeypatch.setattr(torch.cuda, "default_generators", generators)
+    seed_globals(5, [torch.device("cuda", index) for index in range(3)])
+    assert [generator.initial_seed() for generator in generators] == [5, 6, 7]

@@ -1,0 +1,84 @@
+"""An iteration is captured once, and replayed while its rates fall."""
+
+import shutil
+from unittest import mock
+
+import pytest
+import torch
+
+from tests.harness import gap, in_workers, net, own_loss, plan_of, subset, trace_of
+from wgan import checkpoint, gan
+from wgan.parallel.world import World
+from wgan.prepare import set_up
+from wgan.run.verify import trace_run
+
+SMALL = (
+    "precision=fp64",
+    "model.critic.filters=4",
+    "model.critic.units=16",
+    "model.generator.units=16",
+)
+FALLING = (*SMALL, "train.iterations=16", "train.decay=1", "train.lr=1e-3")
+
+
+def uncompiled():
+    """The trace is what can be wrong, and it replays without the minute that compiling takes."""
+    return mock.patch.object(torch, "compile", lambda graph, **_: graph)
+
+
+def weights(plan, resume_at=None):
+    run = set_up(World(), plan, subset())
+    while run.iteration < 16:
+        if run.iteration == resume_at:
+            run = set_up(World(), plan, subset(), checkpoint.portable(run.state_dict()))
+        run.step()
+    return dict(checkpoint.tensors(run.state_dict())) | {
+        k: torch.tensor(v) for k, v in run.costs().items()
+    }
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "train.augment=[flip,color,shift] model.conditional=true log.gradients=true",
+        "loss=clip train.critic_steps=2 model.generator.norm=batch",
+        f"{own_loss('OneSided')} {net('critic', 'Remembering')} train.optimizer=adam",
+    ],
+)
+def test_replays_across_a_resume_give_the_eager_weights(extra):
+    words = (*FALLING, *extra.split())
+    with uncompiled():
+        assert gap(weights(plan_of(*words)), weights(plan_of(*words, "compile=true"), 7)) < 1e-8
+
+
+@pytest.mark.parametrize("schedule", ["learning_rates", "average_decay"])
+def test_a_number_that_is_baked_in_would_be_caught(schedule):
+    expected, real = weights(plan_of(*FALLING)), getattr(gan, schedule)
+    with uncompiled(), mock.patch.object(gan, schedule, lambda train, _: real(train, 0)):
+        assert gap(expected, weights(plan_of(*FALLING, "compile=true"))) > 1e-4
+
+
+def traces_of_graphs(world, plans):
+    with uncompiled():
+        return [trace_run(world, plan, subset()) for plan in plans]
+
+
+def test_a_graph_holds_the_sums_over_ranks():
+    cases = [("model.generator.norm=batch", "train.batch_size=11"), ("model.critic.norm=spectral",)]
+    plans = [plan_of(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
+    for case, trace in zip(cases, in_workers(2, traces_of_graphs, plans), strict=True):
+        assert gap(trace_of(*FALLING, *case), trace) < 1e-8
+
+
+def compiled_trace(world, plan):
+    return trace_run(world, plan, subset())
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_the_compiled_step_is_the_eager_one_in_ddp():
+    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
+    assert gap(trace_of(*FALLING), in_workers(2, compiled_trace, plan)) < 1e-8
+
+
+def test_fp16_says_that_it_has_no_graph(train):
+    assert "without a graph" in (train("compile=true", "precision=fp16") / "train.log").read_text()

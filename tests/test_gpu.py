@@ -1,0 +1,80 @@
+import pytest
+import torch
+
+import wgan as package
+from tests.harness import gan_of, gap, net, state, summary, trace_of
+
+GPUS = torch.cuda.device_count()
+pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
+
+
+def test_the_gpu_runs_the_cpus_experiment():
+    assert gap(trace_of("precision=fp64"), trace_of("precision=fp64", "device=cuda")) < 1e-8
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16 train.optimizer=adam"])
+def test_a_step_does_not_synchronise(precision):
+    gan = gan_of("device=cuda", *f"precision={precision}".split())
+    gan.step()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        gan.step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert abs(gan.costs()["cost/D"]) < 1e3
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "loss=clip", "model.conditional=true train.augment=[flip,color,shift]"]
+)
+def test_the_defaults_repeat_bit_for_bit(extra):
+    words = ("device=cuda", "train.batch_size=256", *extra.split())
+    assert gap(trace_of(*words), trace_of(*words)) == 0
+
+
+# Rates that float32 holds exactly, since a graph has them in that.
+FALLING = "train.iterations=8 train.lr=0.00390625 train.generator_lr_factor=0.5 train.decay=1"
+FALLING += " train.settle=0 train.average=0.0625 precision=fp64 device=cuda"
+
+
+@pytest.mark.parametrize("extra", ["", "model.critic.norm=spectral", "train.optimizer=rmsprop"])
+def test_a_cuda_graph_is_the_eager_step(extra):
+    words = (*FALLING.split(), *extra.split())
+    assert gap(trace_of(*words), trace_of(*words, "compile=true")) < 1e-8
+
+
+def test_a_cuda_graph_on_nccl_is_the_eager_step(train):
+    eager = train(*FALLING.split(), folder="a")
+    assert gap(state(eager), state(train(*FALLING.split(), "compile=true", "parallel=ddp"))) < 1e-8
+
+
+def test_noise_is_the_same_on_every_gpu():
+    words = ("device=cuda", "precision=fp64", net("generator", "Noisy"), net("critic", "Dropping"))
+    assert gap(trace_of(*words), trace_of(*words, "parallel=dp")) < 1e-8
+
+
+def test_a_model_gives_the_cpus_samples(train):
+    run = train()
+    on_gpu = package.load(run, device="cuda")
+    torch.testing.assert_close(on_gpu.sample(4), package.load(run).sample(4), rtol=0, atol=1e-2)
+    assert on_gpu.critic(on_gpu.generator(torch.randn(2, 14, device="cuda"))).is_cuda
+
+
+def test_an_exact_run_on_nccl_has_singles_bits_and_opens_on_a_cpu(train):
+    common = (
+        "device=cuda",
+        "parallel.exact=true",
+        "parallel.micro_batch=4",
+        "log.evaluate_every=4",
+    )
+    single, ddp = train(*common, folder="a"), train(*common, "parallel=ddp", folder="b")
+    assert gap(state(single), state(ddp)) == 0
+    assert summary(ddp)["devices"] == GPUS
+    assert not any(tensor.is_cuda for tensor in state(ddp).values())
+
+
+def test_batch_norm_passes_verify(wgan):
+    result = wgan(
+        "verify", "data.download=false", "train.batch_size=8", "model.generator.norm=batch"
+    )
+    assert result.status == 0 and "the GPU against the CPU" in result.output, result.output

@@ -1,0 +1,145 @@
+"""Networks are taken as they are written."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import wgan as package
+from tests.harness import ROOT, TRAIN, arguments, gan_of, last, net, own_loss, plan_of
+from wgan.prepare import slice_size
+
+
+def test_the_example_works_from_the_working_folder_in_workers(start):
+    shutil.copy(ROOT / "examples" / "my_nets.py", ".")
+    own = [f"model.{role.lower()}._target_=my_nets.{role}" for role in ("Generator", "Critic")]
+    rest = (
+        "model.pixel_range=[-1,1]",
+        "+model.critic.width=6",
+        "parallel=ddp",
+        "hydra.run.dir=run",
+    )
+    output = start(*TRAIN, *arguments(*own, *rest)).succeed()
+    assert "Penalty path: tuned" in output and "Slices" not in output
+    assert last("run")["critic"]["0.weight"].shape == (6, 1, 4, 4)
+
+
+def test_a_tanh_generator_meets_real_images_in_its_range(train):
+    gan, seen = gan_of(net("generator", "TanhGenerator")), []
+    critic = gan.networks.loss.critic
+    gan.networks.loss.critic = lambda D, real, *rest: seen.append(real) or critic(D, real, *rest)
+    gan.step()
+    assert (seen[0].min(), seen[0].max()) == (-1, 1)
+    samples = package.load(train(net("generator", "TanhGenerator")), trust=True).sample(20)
+    assert 0 < samples.min() < 0.4 < samples.mean() < 0.6
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_range_is_found_whatever_the_first_weights(seed):
+    for name, expected in ("TutorialGenerator", (-1, 1)), ("Generator", (0, 1)):
+        for recipe in "digits", "photos":
+            plan = plan_of(net("generator", name), f"seed={seed}", f"experiment={recipe}")
+            assert plan.config.model.pixel_range == expected
+
+
+@pytest.mark.parametrize(
+    ("generator", "critic"), [("TutorialGenerator", "TutorialCritic"), ("Flat", "DenseCritic")]
+)
+def test_the_usual_scripts_shapes_work_unchanged(train, wgan, generator, critic):
+    run = train(net("generator", generator), net("critic", critic))
+    model = package.load(run, trust=True)
+    assert model.critic(model.generator(torch.randn(3, model.latent_size))).shape == (3,)
+    assert model.sample(3).shape == (3, 1, 28, 28)
+    assert wgan("export", run, "--trust", "--out", "model.pt2").status == 0
+
+
+def test_a_weight_trains_when_a_sample_uses_it():
+    gan = gan_of("model.conditional=true", net("critic", "Heads"), "train.batch_size=8")
+    before = [head.weight.detach().clone() for head in gan.critic.network.heads]
+    for _ in range(4):
+        gan.step()
+    labels = {int(y) for i in range(4) for y in gan.draws.for_critic(i, 0).labels}
+    assert max(labels) >= 5
+    for label in labels:
+        assert (gan.critic.network.heads[label].weight - before[label]).abs().max() > 1e-3
+
+
+def test_what_is_frozen_or_never_used_stays_as_it_is():
+    for name, part in ("FrozenCritic", "0."), ("Critic", "spare."):
+        gan = gan_of(net("critic", name))
+        before = {key: value.clone() for key, value in gan.state_dict()["critic"].items()}
+        gan.step()
+        for key, value in gan.state_dict()["critic"].items():
+            assert torch.equal(value, before[key]) == key.startswith(part), key
+        assert not gan.plan.sliced
+
+
+def test_our_keywords_do_not_replace_the_users_defaults(train):
+    assert plan_of(net("critic", "Defaults")).config.model.critic == {
+        "_target_": "tests.nets.Defaults",
+        "norm": "none",  # for which it has no default
+    }
+    run = train(net("critic", "Defaults"), "model.critic.filters=32")  # typed, though it is ours
+    assert len(last(run)["critic"]["conv.weight"]) == 32
+    assert gan_of("loss._target_=examples.hinge.Hinge").networks.loss.weight == 1
+    assert gan_of(own_loss("OneSided")).networks.loss.weight == 2
+
+
+@pytest.mark.parametrize(
+    ("override", "reason"),
+    [
+        (net("generator", "QuietlyNoisy"), "the generator draws random numbers"),
+        (net("generator", "NoisyByOthers"), "the generator draws random numbers"),
+        (net("generator", "Reassigning"), "the generator writes mean"),
+        ("model.critic.norm=spectral", "the critic writes 0.parametrizations.weight.0._u"),
+        (net("critic", "Grouping"), "the critic mixes samples"),
+        (own_loss("InstanceNoise"), "the loss draws random numbers"),
+        (own_loss("Averaged"), "the loss mixes samples"),
+        (own_loss("Anchored"), "the loss writes anchor"),
+    ],
+)
+def test_the_probes_find_why_a_run_needs_slices(override, reason):
+    plan = plan_of(override, "train.batch_size=32")
+    assert reason in plan.traits.reasons and plan.slice == 8 and not plan.traits.faults
+    assert not any("WARNING" in note for note in plan.notes)
+
+
+@pytest.mark.parametrize("norm", ["none", "group", "batch"])
+@pytest.mark.parametrize("model", ["sharp", "wide", "deep", "fast", "photo"])
+def test_the_shipped_networks_need_no_slices(model, norm):
+    norms = (f"model.{role}.norm={norm}" for role in ("generator", "critic"))
+    plan = plan_of(f"model={model}", "loss=clip", *norms)
+    assert not (plan.sliced or plan.traits.faults or plan.config.parallel.micro_batch)
+    assert plan.traits.channels_last and plan.traits.one_pass == (norm != "batch")
+
+
+def test_slices_divide_the_batch_and_are_multiples_of_4_where_it_is():
+    assert [slice_size(batch) for batch in (1, 8, 50, 64, 256, 11)] == [1, 4, 10, 16, 64, 11]
+    for batch in range(1, 600):
+        assert batch % slice_size(batch) == 0 and (batch % 4 or slice_size(batch) % 4 == 0)
+
+
+def test_a_critic_that_takes_only_multiples_of_4_gets_no_other_size(train):
+    scored = ("log.evaluate_every=2", "log.evaluate_samples=10")
+    run = train(net("critic", "Grouping"), "train.batch_size=8", *scored)
+    assert (run / "samples" / "0000004.png").exists()
+
+
+def test_samples_with_noise_repeat_and_leave_the_callers_numbers(train):
+    model = package.load(train(net("generator", "NoisyByOthers")), trust=True)
+    state = torch.get_rng_state()
+    assert torch.equal(model.sample(13, seed=2)[:7], model.sample(7, seed=2))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_an_awkward_but_sound_critic_trains_without_a_warning(train):
+    log = (train(net("critic", "Attending")) / "train.log").read_text()
+    assert "The critic is tests.nets.Attending with {}" in log and "device count" not in log
+
+
+def test_a_script_that_parses_its_arguments_is_named(start):
+    Path("my_script.py").write_text("import argparse\nargparse.ArgumentParser().parse_args()\n")
+    result = start(*TRAIN, *arguments("model.critic._target_=my_script.Critic")).result()
+    assert result.status == 1 and "my_script.py exits" in result.output, result.output
+    assert "__main__" in result.output

@@ -1,0 +1,231 @@
+"""The one cache: a source's pictures, converted once into a memory-mapped file."""
+
+import hashlib
+import json
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from wgan import files
+from wgan.config.schema import Data
+from wgan.data import pixels
+from wgan.data.dataset import READER, DataInfo, Dataset
+from wgan.data.decode import Picture, as_array
+from wgan.data.pixels import Range
+from wgan.errors import UserError
+from wgan.machine import usable_cores
+
+MUCH_CROPPED = 0.2
+MOST_LISTED = 20
+
+
+class Item(NamedTuple):
+    name: str  # for messages
+    read: Callable[[], Picture]  # called in a thread
+    label: Any  # a whole number or a name. Anything else is no label
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    identity: Any  # which entry of the cache is this source's
+    stamp: Any  # what changes when its pictures do. None: nothing tells
+    items: Callable[[], Iterable[Item]]
+    class_names: Sequence[str] = ()  # for labels that are numbers
+
+
+def stamp(path: Path) -> list[Any]:
+    """What changes when a file does. The ctime also shows a copy that kept the old mtime."""
+    try:
+        stat = path.stat()
+    except OSError:  # a dead link, which the decoder reports
+        return [str(path)]
+    return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+
+
+def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
+    info = DataInfo(
+        config.name, "", "", config.channels, config.size, (), like.reader if like else READER
+    )
+    entry = (
+        files.cache_folder() / "images" / _digest([source.identity, info.shape, info.reader])[:24]
+    )
+    pixels_file, index_file = entry / "pixels.u8", entry / "index.json"
+    with files.locked(entry):
+        try:
+            index = json.loads(index_file.read_bytes())
+            fresh = index["stamp"] == _digest(source.stamp)
+            fresh &= index["bytes"] == pixels_file.stat().st_size
+            fresh &= _ranges(index, config.range) == _ranges(index, index["given"])
+            fresh &= source.stamp is not None or bool(
+                like and like.fingerprint == index["fingerprint"]
+            )
+        except (OSError, ValueError, KeyError):
+            fresh = False
+        if not fresh:
+            index_file.unlink(missing_ok=True)
+            index = _fill(pixels_file, source, info.shape, config.range)
+            files.replace(index_file, json.dumps(index).encode())
+        notes = list(_notes(index, config))
+        # Copy-on-write, only because torch wants its arrays writable.
+        images = np.memmap(pixels_file, np.uint8, "c").reshape(-1, *info.shape)
+    info = replace(
+        info,
+        description=f"{source.title}, {len(images):,} images",
+        fingerprint=index["fingerprint"],
+        classes=tuple(index["classes"]),
+    )
+    labels = np.array(index["labels"], np.int64) if index["classes"] else None
+    spans = set(_ranges(index, config.range).values())
+    span = spans.pop() if len(spans) == 1 and spans != {pixels.UNIT} else None
+    return Dataset(info, images, labels, notes=tuple(notes), range=span)
+
+
+def _ranges(index: dict[str, Any], given: Sequence[float] | None) -> dict[str, Range]:
+    return pixels.ranges_for(index["extremes"], (given[0], given[1]) if given else None)
+
+
+def _fill(
+    out: Path, source: Source, shape: tuple[int, int, int], given: Range | None
+) -> dict[str, Any]:
+    """Black and white are the whole set's, so deep images may take a second pass."""
+    first = {"floats": given or pixels.UNIT, "integers": given or pixels.UNIT}
+    index = _convert(out, source, shape, first)
+    ranges = _ranges(index, given)
+    if any(low == high for low, high in ranges.values()):
+        raise UserError(f"all pixels of {source.title} are alike. Give data.range=[black,white].")
+    if not ranges.items() <= first.items():
+        index = _convert(out, source, shape, ranges)
+    return index | {"stamp": _digest(source.stamp), "given": given}
+
+
+class _Converted(NamedTuple):
+    content: bytes
+    cropped: float
+    extremes: dict[str, Range]
+
+
+def _convert(
+    out: Path, source: Source, shape: tuple[int, int, int], ranges: dict[str, Range]
+) -> dict[str, Any]:
+    def convert(item: Item) -> _Converted | str:
+        try:
+            picture, extremes = as_array(item.read()), {}
+            if picture.dtype != np.uint8:
+                kind = "floats" if picture.dtype.kind == "f" else "integers"
+                extremes[kind] = pixels.extremes(picture)
+                picture = pixels.to_bytes(picture, ranges[kind])
+            content = pixels.fitted(picture, shape).tobytes()
+            return _Converted(content, pixels.cropped_share(picture, shape), extremes)
+        except MemoryError:
+            raise
+        except Exception as error:  # decoders raise many kinds
+            return f"{item.name}: {getattr(error, 'strerror', None) or error}"
+
+    digest, cropped = hashlib.sha256(), 0.0
+    corrupt: list[str] = []
+    labels: list[tuple[str, Any]] = []
+    extremes: dict[str, Range] = {}
+    results = _in_threads(convert, source.items())
+    bar = tqdm(results, "Decoding", unit=" images", delay=0.5, disable=None)
+    with files.replacing(out) as file:
+        for item, result in bar:
+            if bar.disable and not (labels or corrupt):  # no terminal
+                print(f"Decoding {source.title}", file=sys.stderr)
+            if isinstance(result, str):
+                corrupt.append(result)
+                continue
+            file.write(result.content)
+            digest.update(result.content)
+            labels.append((item.name, _plain(item.label)))
+            cropped += result.cropped
+            extremes |= {
+                k: pixels.joined(v, extremes.get(k, v)) for k, v in result.extremes.items()
+            }
+        size = file.tell()
+    found = _classes(labels, source.class_names)
+    return found | {
+        "fingerprint": _digest([digest.hexdigest(), found["labels"]]),
+        "bytes": size,
+        "count": len(labels),
+        "cropped": cropped / max(1, len(labels)),
+        "corrupt": corrupt,
+        "extremes": extremes,
+    }
+
+
+def _in_threads(
+    function: Callable[[Item], Any], items: Iterable[Item]
+) -> Iterator[tuple[Item, Any]]:
+    """In order, with only a few under way. Pillow lets go of the GIL while it works."""
+    waiting: deque[tuple[Item, Future[Any]]] = deque()
+    with ThreadPoolExecutor(cores := usable_cores()) as pool:
+        for item in items:
+            waiting.append((item, pool.submit(function, item)))
+            if len(waiting) > 8 * cores:
+                item, result = waiting.popleft()
+                yield item, result.result()
+        yield from ((item, result.result()) for item, result in waiting)
+
+
+def _plain(label: Any) -> int | str | None:
+    if hasattr(label, "reshape") and len(label.reshape(-1)) == 1:
+        label = label.item()
+    if isinstance(label, int | float) and float(label).is_integer():
+        return int(label)
+    return label if isinstance(label, str) else None
+
+
+def _classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, Any]:
+    """Numbered from 0 in sorted order, if every image has a label."""
+    lacking = [name for name, label in labels if label is None]
+    if lacking or not labels:
+        return {
+            "classes": [],
+            "labels": None,
+            "unlabelled": lacking[:1] * (len(lacking) < len(labels)),
+        }
+    found = sorted(
+        {label for _, label in labels}, key=lambda label: (isinstance(label, str), label)
+    )
+    numbers = {label: number for number, label in enumerate(found)}
+    classes = [names[label] if label in range(len(names)) else str(label) for label in found]
+    return {"classes": classes, "labels": [numbers[label] for _, label in labels], "unlabelled": []}
+
+
+def _notes(index: dict[str, Any], config: Data) -> Iterator[str]:
+    corrupt, count, classes = index["corrupt"], index["count"], index["classes"]
+    listed = "".join(f"\n  {line}" for line in corrupt[:MOST_LISTED])
+    listed += f"\n  and {len(corrupt) - MOST_LISTED:,} more" if corrupt[MOST_LISTED:] else ""
+    if corrupt and not (count and config.skip_corrupt):
+        raise UserError(
+            f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"
+            "Mend or remove them, or go on without them: data.skip_corrupt=true."
+        )
+    if not count:
+        raise UserError(f"data={config.name} has no images. Check data.root.")
+    if corrupt:
+        yield f"WARNING: skipped {len(corrupt)} unreadable images:{listed}"
+    for kind, (low, high) in _ranges(index, config.range).items():
+        which = "floats" if kind == "floats" else "more than 8 bits"
+        yield f"For {which}, black and white are [{low:.10g},{high:.10g}] (data.range)"
+    if index["cropped"] > MUCH_CROPPED:
+        yield (
+            f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures' area. "
+            "data.size=[height,width] can keep their shape."
+        )
+    for name in index["unlabelled"]:
+        yield f"There are no classes, since some images have no label, such as {name}"
+    if classes:
+        yield f"Classes, from 0: {', '.join(classes)}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -1,0 +1,54 @@
+"""From any picture to the uint8 pixels that a run trains on."""
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from wgan.data.decode import eight_bits
+
+Range = tuple[float, float]
+UNIT = (0.0, 1.0)
+
+
+def extremes(picture: np.ndarray) -> Range:
+    """Of its colours, without any transparency."""
+    colours = picture[..., : 3 if picture.shape[2] > 2 else 1]
+    if not np.isfinite(picture).all():
+        raise ValueError("it holds NaN or infinity")
+    return float(colours.min()), float(colours.max())
+
+
+def ranges_for(found: dict[str, Range], given: Range | None) -> dict[str, Range]:
+    """Black and white for "floats" and for "integers", from each one's extremes in the set."""
+    if given:
+        return dict.fromkeys(found, given)
+    low, high = found.get("floats", (-1, -1))
+    ranges = {"floats": UNIT} if low >= 0 and high <= 1 else {}
+    if rest := {kind: span for kind, span in found.items() if kind not in ranges}:
+        ranges |= dict.fromkeys(rest, joined(*rest.values()))
+    return ranges
+
+
+def joined(*spans: Range) -> Range:
+    return min(low for low, _ in spans), max(high for _, high in spans)
+
+
+def to_bytes(picture: np.ndarray, span: Range) -> np.ndarray:
+    low, high = span
+    levels = (picture.astype(np.float64) - low) / (high - low)
+    if picture.shape[2] in (2, 4):  # transparency is no brightness, and has its type's own range
+        opaque = np.iinfo(picture.dtype).max if picture.dtype == np.uint16 else high
+        levels[..., -1] = picture[..., -1] / (1 if picture[..., -1].max() <= 1 else opaque)
+    return np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
+
+
+def fitted(picture: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+    """uint8 H×W×C, resized so that it covers `shape`, and cropped to the centre: C×H×W."""
+    channels, height, width = shape
+    image = eight_bits(Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture))
+    image = ImageOps.fit(image if channels == 3 else image.convert("L"), (width, height))
+    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
+
+
+def cropped_share(picture: np.ndarray, shape: tuple[int, int, int]) -> float:
+    ratio = picture.shape[0] * shape[2] / (picture.shape[1] * shape[1])
+    return 1 - min(ratio, 1 / ratio)

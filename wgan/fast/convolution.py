@@ -1,0 +1,136 @@
+"""`conv2d` and its transpose on our kernels, computing only the gradients that are wanted."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wgan.fast.kernels import Kernels
+
+Pair = int | Sequence[int]
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    if isinstance(padding, str):
+        spans = [step * (k - 1) for step, k in zip(_two(dilation), weight.shape[2:], strict=True)]
+        if padding == "valid" or not any(span % 2 for span in spans):
+            padding = [0 if padding == "valid" else span // 2 for span in spans]
+    if isinstance(padding, str) or input.dim() != 4:
+        return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    image, weight = _autocast(input, weight)
+    bias = None if bias is None else bias.to(weight.dtype)
+    kernels = Kernels(_two(stride), _two(padding), tuple(image.shape[2:]), _two(dilation), groups)
+    tap = _Tap.apply(weight, bias, [image], kernels) if torch.is_grad_enabled() else None
+    return _Convolution.apply(image, tap, [weight, bias], kernels)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+) -> Tensor:
+    if input.dim() != 4 or _two(dilation) != (1, 1):
+        return F.conv_transpose2d(
+            input, weight, bias, stride, padding, output_padding, groups, dilation
+        )
+    stride, padding, extra = _two(stride), _two(padding), _two(output_padding)
+    size = tuple(
+        (input.shape[2 + i] - 1) * stride[i] - 2 * padding[i] + weight.shape[2 + i] + extra[i]
+        for i in (0, 1)
+    )
+    image = _Transpose.apply(
+        *_autocast(input, weight), Kernels(stride, padding, size, (1, 1), groups)
+    )
+    return image if bias is None else image.add_(bias[:, None, None])
+
+
+def _two(value: Pair) -> tuple[int, int]:
+    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+
+
+def _autocast(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """What autocast does for a stock layer, and does not do for the backward of ours."""
+    device = x.device.type
+    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+        half = torch.get_autocast_dtype(device)
+        return x.to(half), weight.to(half)
+    return x, weight
+
+
+class _Tap(torch.autograd.Function):
+    """The weights' gradient, as a node of its own: autograd runs it only when that is asked for.
+
+    A Python function is not told which of its gradients a backward pass wants. So a convolution
+    is two, and each gets the tensors that it must have no edge to inside a list.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, weight: Tensor, bias: Tensor | None, hidden: list[Tensor], kernels: Kernels
+    ) -> Tensor:
+        (image,) = hidden
+        ctx.save_for_backward(image, weight)
+        ctx.kernels = kernels
+        # Only its shape is used, which is the shape of the gradient that comes back to it.
+        shape = (len(image), len(weight), *kernels.output_size(weight))
+        return weight.new_empty_strided(shape, (0, 0, 0, 0))
+
+    @staticmethod
+    def backward(ctx: Any, output: Tensor) -> tuple[Tensor | None, ...]:
+        wants_weight, wants_bias = ctx.needs_input_grad[:2]
+        return (
+            ctx.kernels.weight_gradient(output, *ctx.saved_tensors) if wants_weight else None,
+            output.sum((0, 2, 3)) if wants_bias else None,
+            None,
+            None,
+        )
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, image: Tensor, tap: Tensor | None, hidden: list[Any], kernels: Kernels
+    ) -> Tensor:
+        weight, bias = hidden
+        ctx.save_for_backward(weight)
+        ctx.kernels = kernels
+        return kernels.output(image, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, output: Tensor) -> tuple[Tensor | None, ...]:
+        wants_image = ctx.needs_input_grad[0]
+        image = _Transpose.apply(output, *ctx.saved_tensors, ctx.kernels) if wants_image else None
+        return image, output, None, None
+
+
+class _Transpose(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, weight: Tensor, kernels: Kernels) -> Tensor:
+        ctx.save_for_backward(output, weight)
+        ctx.kernels = kernels
+        return kernels.image_gradient(output, weight)
+
+    @staticmethod
+    def backward(ctx: Any, image: Tensor) -> tuple[Tensor | None, ...]:
+        output, weight = ctx.saved_tensors
+        wants_output, wants_weight = ctx.needs_input_grad[:2]
+        return (
+            ctx.kernels.output(image, weight) if wants_output else None,
+            ctx.kernels.weight_gradient(output, image, weight) if wants_weight else None,
+            None,
+        )

@@ -1,0 +1,164 @@
+"""`compile=true`: a whole iteration as one graph, with its draws and rates as the inputs.
+
+On a GPU that is a CUDA graph, which needs no compiler. On a CPU the iteration is traced through
+all of its backward passes, and that flat graph is compiled. `torch.compile` on the iteration
+itself cannot differentiate twice, and may drop the penalty's gradient without a word.
+"""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import CodeGen, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_unflatten
+
+from wgan.errors import UserError
+
+WARM_UPS = 2  # for the optimisers' state, cuDNN's plans and NCCL's connections
+
+
+def require_compiler() -> None:
+    """For a CPU."""
+    usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
+    if shutil.which(compiler := os.environ.get("CXX", usual)) is None:
+        raise UserError(
+            f"compile=true needs a compiler on a CPU, and {compiler} was not found. Install one, "
+            "name it in the CXX environment variable, or set compile=false."
+        )
+
+
+class Graph:
+    """Stands in for `function`. What it returns is overwritten by the next call."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        state: Callable[[], dict[str, Tensor]],
+        device: torch.device,
+    ) -> None:
+        """`state` gives every tensor that `function` changes in place."""
+        self.function, self.state, self.device = function, state, device
+        self.replay: Callable[[], Any] | None = None
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self.replay is None:
+            self.inputs = tree_map(self._static, inputs)
+            self.replay = self._capture()
+        for static, value in zip(tree_leaves(self.inputs), tree_leaves(inputs), strict=True):
+            if isinstance(value, Tensor):
+                static.copy_(value)
+            elif value is not None:
+                static.fill_(value)
+        return self.replay()
+
+    def _static(self, value: Any) -> Any:
+        if isinstance(value, float):  # CUDA's fused Adam takes its rate in float32 only
+            dtype = torch.float64 if self.device.type == "cpu" else torch.float32
+            return torch.full((), value, dtype=dtype, device=self.device)
+        return None if value is None else value.clone()
+
+    def _capture(self) -> Callable[[], Any]:
+        """Capturing really runs some iterations, which must leave no trace."""
+        before = {name: tensor.clone() for name, tensor in self.state().items()}
+        iterate, on_gpu = partial(self.function, *self.inputs), self.device.type == "cuda"
+        replay = _as_cuda_graph(iterate) if on_gpu else _as_compiled_trace(iterate, self.state)
+        with torch.no_grad():
+            for name, tensor in self.state().items():
+                # A moment that the optimiser has only just made starts at 0.
+                tensor.copy_(before[name]) if name in before else tensor.zero_()
+        return replay
+
+
+def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(WARM_UPS):
+            iterate()
+    # NCCL's watchdog asks for events from a thread of its own, which a global capture forbids.
+    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        outputs = iterate()
+    torch.cuda.current_stream().wait_stream(stream)
+
+    def replay() -> Any:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def _as_compiled_trace(
+    iterate: Callable[[], Any], state: Callable[[], dict[str, Tensor]]
+) -> Callable[[], Any]:
+    iterate()  # for the optimisers' state
+    aten = torch.ops.aten
+    with _TensorRates():
+        traced = make_fx(lambda: iterate(), {aten._fused_adamw_.tensor_lr: _adamw})()
+    for node in reversed(traced.graph.nodes):
+        if getattr(node.target, "namespace", None) == "profiler":
+            traced.graph.erase_node(node)
+        # The trace has a view wherever the eager strides allowed one, and the compiler's may not.
+        elif node.target in (aten.view.default, aten._unsafe_view.default):
+            node.target = aten.reshape.default
+    changed, structure = _return_changes(traced, state())
+    compiled = torch.compile(traced, dynamic=False, fullgraph=True)
+
+    @torch.no_grad()
+    def replay() -> Any:
+        outputs, values = compiled()
+        torch._foreach_copy_(changed, values)
+        return tree_unflatten(outputs, structure)
+
+    return replay
+
+
+def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> tuple[list[Tensor], Any]:
+    """Have the graph work on copies of the state, and return them: the compiler fails on one that
+    changes so many of its inputs. Gives the tensors that they are for, and the other outputs' tree.
+    """
+    graph, by_address = traced.graph, {tensor.data_ptr(): tensor for tensor in state.values()}
+    copies: dict[int, Node] = {}
+    for node in [node for node in graph.nodes if node.op == "get_attr"]:
+        address = getattr(traced, node.target).data_ptr()
+        if address in copies:
+            node.replace_all_uses_with(copies[address])
+        elif address in by_address:
+            with graph.inserting_after(node):
+                copies[address] = copy = graph.call_function(torch.ops.aten.clone.default, (node,))
+            node.replace_all_uses_with(copy, lambda user: user is not copy)  # noqa: B023
+    output, structure = graph.output_node(), traced._out_spec
+    output.args = ((output.args[0], list(copies.values())),)
+    graph.set_codegen(CodeGen())
+    traced.recompile()
+    return [by_address[address] for address in copies], structure
+
+
+def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
+    """torch's fused kernel in plain operations, since the compiler does not know it."""
+    beta1, beta2, eps, decay = (settings[k] for k in ("beta1", "beta2", "eps", "weight_decay"))
+    weights, gradients, means, squares, _, steps = lists
+    for weight, gradient, mean, square, step in zip(
+        weights, gradients, means, squares, steps, strict=True
+    ):
+        mean.lerp_(gradient, 1 - beta1)
+        square.lerp_(gradient * gradient, 1 - beta2)
+        size = (square / (1 - beta2 ** step.double())).sqrt() + eps
+        weight.mul_(1 - lr * decay).sub_(lr / (1 - beta1 ** step.double()) * mean / size)
+
+
+class _TensorRates(TorchFunctionMode):
+    """On a CPU, torch's RMSprop would read a rate that is a tensor as a number."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch._foreach_addcdiv_ and isinstance(kwargs.get("value"), Tensor):
+            weights, gradients, sizes = args
+            return func(weights, torch._foreach_mul(gradients, kwargs["value"]), sizes)
+        return func(*args, **kwargs)

@@ -1,0 +1,151 @@
+"""The batch in slices whose size does not depend on the devices, which are dealt out to them.
+
+That makes three kinds of network the same on any device count. Those that draw random numbers get
+a seed for each slice. Those that write buffers start each slice from the update's, and keep the
+first slice's. Those that mix samples always mix the same ones.
+
+`parallel.exact` uses slices too. A float sum depends on its order, and so on the devices. So each
+slice runs on one thread, and their gradients are added as integers, where order cannot matter.
+"""
+
+import math
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor, nn
+
+from wgan.draws import Batch, seed_globals
+from wgan.losses import Terms
+from wgan.networks.build import copy_of
+from wgan.parallel.mode import Mode, views
+
+ONE = 2.0**40  # a resolution of 1e-12, and room for sums up to 4e6
+ROOM = 2.0**62
+
+
+class Sliced(Mode):
+    @cached_property
+    def replicas(self) -> list["_Replica"]:
+        """Made at the first step, when both networks have their final form."""
+        trained = set(self.weights)
+        names = [name for name, weight in self.objective.named_parameters() if weight in trained]
+        copies = [copy_of(self.objective).to(device) for device in self.layout.devices[1:]]
+        return [_Replica(module, names, self.plan.sliced) for module in (self.objective, *copies)]
+
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        world, (first, *others) = self.layout.world, self.replicas
+        slices = batch.split(self.micro_batch)
+        mine, here = slices[world.rank :: world.size], len(self.replicas)
+        with torch.no_grad():
+            for replica in others:
+                for copy, original in zip(replica.tensors(), first.tensors(), strict=True):
+                    copy.copy_(original)
+
+        def run(index: int) -> tuple[FloatSum, list[Terms]]:
+            replica, its_scale = self.replicas[index], scale.to(self.layout.devices[index])
+            kind = IntegerSum if self.plan.config.parallel.exact else FloatSum
+            total = kind(replica.weights, its_scale, len(slices))
+            return total, replica.run(mine[index::here], its_scale / batch.size, total)
+
+        calls = [partial(run, index) for index in range(here)]
+        # Threads share Python's and NumPy's generators, and on a CPU torch's.
+        one_at_a_time = here == 1 or self.plan.traits.random
+        done = [call() for call in calls] if one_at_a_time else self.layout.side_by_side(calls)
+        (total, results), *rest = done
+        for part, terms in rest:
+            total.sum += part.sum.to(total.sum.device)
+            results += terms
+        gradients = views(total.gradient(world.sum(total.sum)), first.weights)
+        for weight, gradient in zip(first.weights, gradients, strict=True):
+            weight.grad = gradient
+        if first.buffers and world.size > 1:
+            self._take_first_ranks([buffer for _, _, buffer in first.buffers])
+        return results
+
+    @torch.no_grad()
+    def _take_first_ranks(self, buffers: list[Tensor]) -> None:
+        """As a sum to which the other ranks add zeros, since a graph can hold a sum."""
+        flat = torch.cat([buffer.flatten().double() for buffer in buffers])
+        flat = self.layout.world.sum(torch.zeros_like(flat) if self.layout.world.rank else flat)
+        for buffer, part in zip(buffers, flat.split([b.numel() for b in buffers]), strict=True):
+            buffer.copy_(part.view(buffer.shape))
+
+
+class _Replica:
+    """The objective on one device."""
+
+    def __init__(self, module: nn.Module, trained: list[str], resets_buffers: bool) -> None:
+        self.module, self.weights = module, [module.get_parameter(name) for name in trained]
+        self.buffers = [
+            (layer, name, buffer.detach())
+            for layer in module.modules()
+            for name, buffer in layer.named_buffers(recurse=False)
+            if resets_buffers
+        ]
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.module.parameters(), *self.module.buffers()]
+
+    def run(self, slices: list[Batch], factor: Tensor, total: "FloatSum") -> list[Terms]:
+        start = kept = self._read_buffers()
+        results = []
+        for i, piece in enumerate(slices):
+            if piece.seeds is not None:
+                seed_globals(int(piece.seeds[0]), [factor.device])
+            objective, terms = self.module(factor, piece.to(factor.device))
+            total.add(torch.autograd.grad(objective, self.weights, materialize_grads=True))
+            results.append(terms)
+            kept = self._read_buffers() if i == 0 else kept
+            self._write_buffers(kept if piece is slices[-1] else start)
+        return results
+
+    def _read_buffers(self) -> list[Tensor]:
+        return [layer.get_buffer(name).detach().clone() for layer, name, _ in self.buffers]
+
+    def _write_buffers(self, values: list[Tensor]) -> None:
+        """Into the first tensors, also where `forward` has put a new one in a buffer's place."""
+        for (layer, name, buffer), value in zip(self.buffers, values, strict=True):
+            setattr(layer, name, buffer.detach().copy_(value))
+
+
+class FloatSum:
+    """The sum of slices' gradients, as one flat tensor."""
+
+    def __init__(self, weights: list[nn.Parameter], scale: Tensor, slices: int) -> None:
+        self.sum = scale.new_zeros(sum(weight.numel() for weight in weights))
+        self.parts = views(self.sum, weights)
+
+    def add(self, gradients: tuple[Tensor, ...]) -> None:
+        torch._foreach_add_(self.parts, gradients)
+
+    def gradient(self, total: Tensor) -> Tensor:
+        """From the `sum` of all devices."""
+        return total
+
+
+class IntegerSum(FloatSum):
+    """Likewise in fixed point. Its last entry counts the slices that overflow."""
+
+    def __init__(self, weights: list[nn.Parameter], scale: Tensor, slices: int) -> None:
+        super().__init__(weights, scale, slices)
+        self.flat, self.scale, self.limit = self.sum, scale, ROOM / slices
+        self.digits = 2 if scale.dtype == torch.float64 else 1  # a second integer for 40 more bits
+        self.sum = scale.new_zeros(self.digits * len(self.flat) + 1, dtype=torch.int64)
+
+    def add(self, gradients: tuple[Tensor, ...]) -> None:
+        torch._foreach_copy_(self.parts, gradients)
+        flat = self.flat.mul_(ONE / self.scale)
+        low, high = torch.aminmax(flat)
+        self.sum[-1:].add_(~((low > -self.limit) & (high < self.limit)))  # true for NaN as well
+        whole = flat.long()
+        self.sum[: len(flat)].add_(whole)
+        if self.digits == 2:
+            self.sum[len(flat) : -1].add_(((flat - whole) * ONE).long())
+
+    def gradient(self, total: Tensor) -> Tensor:
+        """NaN throughout if a slice overflowed: fp16 then skips the step, others stop the run."""
+        gradient = total[:-1].to(self.scale.dtype)
+        if self.digits == 2:
+            whole, rest = gradient.chunk(2)
+            gradient = whole + rest / ONE
+        return gradient.mul_(torch.where(total[-1] > 0, math.nan, self.scale / ONE))

@@ -1,0 +1,92 @@
+"""A resume with no iterations left. What follows the last checkpoint may still be to do."""
+
+from wgan.checkpoint import Checkpoint, data_info
+from wgan.config import Config, parse, to_dict
+from wgan.config.compose import key_of
+from wgan.data import load_data
+from wgan.errors import UserError
+from wgan.model import model_of
+from wgan.parallel.devices import one_device
+from wgan.process import configure
+from wgan.quality.judge import Judge, Unavailable
+from wgan.run import health, scorer
+from wgan.run.folder import Summary
+from wgan.run.resume import Places
+
+
+def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Checkpoint) -> Summary:
+    done, folder = saved["iteration"], where.folder
+    if done > config.train.iterations:
+        raise UserError(
+            f"train.iterations is {config.train.iterations}, but the run has done {done} already. "
+            "Give a larger number to extend it."
+        )
+    summary = saved["summary"] | {"status": "finished"}
+    was_cut = saved["summary"]["status"] != "finished"  # to a checkpoint that it has
+    if not was_cut:
+        print(
+            f"The run has already finished its {done} iterations. "
+            "Raise train.iterations to extend it."
+        )
+    if not (where.continues or was_cut):
+        return summary
+    try:
+        told = folder.read_summary() or {}
+    except ValueError:
+        told = {}
+        print(f"WARNING: {folder.summary_file} is damaged; the checkpoint's summary replaces it.")
+    if told.get("quality_iteration") == done:  # older checkpoints lack the figures of other data
+        summary.update(quality=told.get("quality", {}), quality_iteration=done)
+
+    unscored = config.log.evaluate_every and not scorer.is_scored(summary)
+    quality = _look(config, where, saved, summary) if unscored or was_cut else {}
+    if (
+        was_cut
+        or quality.keys() - summary["quality"].keys()
+        or (quality and summary.get("quality_iteration") != done)
+    ):
+        # How the figures were made is kept with them. No other override has had an effect.
+        used = parse(saved["config"])
+        used = used.replace(log=config.log, train=used.train.replace(iterations=done))
+        applied = tuple(o for o in overrides if key_of(o).startswith(("log.", "train.iterations")))
+        events = folder.begin(used, applied, done, where.parent)
+
+        def say(line: str) -> None:
+            print(line)
+            folder.log(line)
+
+        if quality:
+            scorer.record(quality, summary, events, say)
+        folder.save(saved | {"config": to_dict(used), "summary": summary}, used.checkpoint.keep)
+        say(f"Finished {done} iterations: {folder.path}")
+        told = {}
+    if (told.get("status"), told.get("iteration")) != ("finished", done):
+        folder.write_summary(summary)
+    return summary
+
+
+def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) -> dict[str, float]:
+    """The run is whole without its figures, so whatever is missing for them is no error."""
+    try:
+        device = one_device(config.device)
+        configure(config, device, config.threads)
+        model = model_of(saved, where.source or where.folder.last, trust=True).to(device)
+        data = load_data(config.data, model.data)
+        if data.info.fingerprint != data_info(saved).fingerprint:
+            raise Unavailable(
+                f"the run was trained on other images than {data.info.description}. "
+                "Point data.root at the same images"
+            )
+        if sign := health.collapse(model, data):
+            summary["collapsed"] = True
+            print(f"WARNING: the run has collapsed: {sign}. {health.remedies(config)}")
+        if not config.log.evaluate_every:
+            return {}
+        judge = Judge(data, config.log, config.model.conditional, device)
+    except (Unavailable, UserError) as cause:
+        print(f"Quality is not measured: {str(cause).rstrip('.')}.")
+        return {}
+    quality = judge.score(model, final=True)
+    if judge.missing:
+        print(f"There are no figures in pretrained features: {judge.missing}.")
+    return quality

@@ -1,0 +1,147 @@
+"""Runs in order of quality, with those that differ only in their seed taken together."""
+
+import json
+import math
+import statistics
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from wgan.config import flatten, parse, to_dict
+from wgan.config.compose import key_of
+from wgan.errors import UserError
+from wgan.run.folder import RunFolder, Summary
+
+# What choices go by: the first that all runs have. The last is against test images, and is all
+# that runs from before checkpoint format 4 have.
+CRITERIA = ("frechet_distance_train", "sliced_wasserstein", "frechet_distance")
+NOT_SETTINGS = ("seed", "resume", "trust")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    config: dict[str, Any]  # with dotted keys
+    typed: list[str]
+    summary: Summary
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Run":
+        typed = [key_of(word) for word in folder.read_overrides()]
+        try:
+            values = yaml.safe_load(folder.config_file.read_bytes())
+            config = flatten(values)
+            summary = {"status": "unfinished"} | (folder.read_summary() or {})
+        except (ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
+            raise UserError(
+                f"{folder.path} has a damaged summary.json or .hydra/ ({error}). "
+                "Mend it, or move it away."
+            ) from None
+        with suppress(UserError):
+            config = flatten(to_dict(parse(values)))  # with the keys that older runs lack
+        return cls(folder, config, typed, summary)
+
+    @property
+    def quality(self) -> dict[str, float]:
+        # A diverged run's last figures are those of a model that it no longer is.
+        return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
+
+    @property
+    def is_good(self) -> bool:
+        return self.summary["status"] == "finished" and not self.summary.get("collapsed")
+
+
+@dataclass(frozen=True)
+class Row:
+    """Runs that differ only in their seed, and that ended alike."""
+
+    runs: list[Run]
+
+    def figure(self, name: str) -> tuple[float, float | None] | None:
+        """The mean, and the deviation between runs if there are several."""
+        if not (values := [run.quality[name] for run in self.runs if name in run.quality]):
+            return None
+        return statistics.fmean(values), statistics.stdev(values) if values[1:] else None
+
+    def error(self, name: str) -> float | None:
+        """The mean's standard error: from the seeds, and no less than that of the samples."""
+        errors = [run.quality.get(f"{name}_error") for run in self.runs if name in run.quality]
+        _, deviation = self.figure(name) or (0, None)
+        known = [e for e in errors if e is not None]
+        of_samples = math.sqrt(statistics.fmean(e**2 for e in known)) if known else None
+        found = [spread for spread in (deviation, of_samples) if spread is not None]
+        return max(found) / math.sqrt(len(errors)) if found else None
+
+    def ties_with(self, other: "Row", name: str) -> bool:
+        """Whether their means are within two standard errors of their difference."""
+        mine, theirs, errors = (
+            self.figure(name),
+            other.figure(name),
+            (self.error(name), other.error(name)),
+        )
+        if not (mine and theirs) or errors[0] is None or errors[1] is None:
+            return False
+        return abs(mine[0] - theirs[0]) <= 2 * math.hypot(errors[0], errors[1])
+
+    @property
+    def status(self) -> str:
+        status, collapsed = (
+            self.runs[0].summary["status"],
+            sum(bool(r.summary.get("collapsed")) for r in self.runs),
+        )
+        if not collapsed:
+            return status
+        return (
+            f"{status}, collapsed"
+            if collapsed == len(self.runs)
+            else f"{status}, {collapsed} collapsed"
+        )
+
+
+def criterion(runs: Sequence[Run]) -> str | None:
+    scored = [run.quality for run in runs if run.quality]
+    counts = {name: sum(name in quality for quality in scored) for name in CRITERIA}
+    return max(CRITERIA, key=lambda name: counts[name]) if scored else None
+
+
+def rows(runs: Sequence[Run]) -> list[Row]:
+    """Best first. Those that did not finish, or that collapsed, come last."""
+    alike: dict[str, list[Run]] = {}
+    for run in runs:
+        settings = {key: value for key, value in run.config.items() if key not in NOT_SETTINGS}
+        same = [settings, run.summary["status"], run.summary.get("data")]
+        alike.setdefault(json.dumps(same, sort_keys=True, default=str), []).append(run)
+    name = criterion(runs) or ""
+
+    def place(row: Row) -> tuple[bool, bool, float]:
+        finished = row.runs[0].summary["status"] == "finished"
+        return (
+            not finished,
+            not any(run.is_good for run in row.runs),
+            (row.figure(name) or [math.inf])[0],
+        )
+
+    return sorted(map(Row, alike.values()), key=place)
+
+
+def varied(runs: Sequence[Run]) -> list[str]:
+    """Every key that differs, those that were typed first."""
+    typed = [key for run in runs for word in run.typed for key in (word, f"{word}.name")]
+    keys = dict.fromkeys([*typed, *(key for run in runs for key in run.config)])
+    return [
+        key
+        for key in keys
+        if key not in NOT_SETTINGS
+        and any(run.config.get(key) != runs[0].config.get(key) for run in runs)
+    ]
+
+
+def best_run(folders: Sequence[RunFolder]) -> tuple[RunFolder, str] | None:
+    """And the figure that it is best by."""
+    runs = [run for run in map(Run.read, folders) if run.is_good]
+    if not (name := criterion(runs)):
+        return None
+    return min(runs, key=lambda run: run.quality.get(name, math.inf)).folder, name
