@@ -226,7 +226,7 @@ class Slow(Critic):
 
 class PickyWorker(Critic):
     def forward(self, x):
-        if "RANK" in os.environ and x.dtype == torch.float32 and len(x) == 11:
+        if "RANK" in os.environ and x.dtype == torch.float32 and len(x) == 22:
             raise ValueError("not in a worker's exact row")
         return super().forward(x)
 

@@ -144,8 +144,8 @@ class Model:
             start += len(latents)
 
     def critic_gradient(self, images: Tensor, labels: Tensor | None) -> Tensor:
-        """At images in [0, 1], on the CPU. The critic gets passes of a size that it trained on."""
-        weight, size = self.weight, self.slice_size or len(images)
+        """At images in [0, 1], on the CPU. In its slices, or else in passes that take little room."""
+        weight, size = self.weight, self.slice_size or 2
         parts: list[Tensor] = []
         for start in range(0, len(images), size):
             rows = torch.arange(start, start + size) % len(images)

@@ -10,8 +10,9 @@ from contextlib import nullcontext
 from unittest import mock
 
 import torch
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import backend_registration
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.harness import plan_of, subset
 from wgan import draws
@@ -29,6 +30,44 @@ class Backend(backend_registration._DummyBackendModule):
 
     def get_amp_supported_dtype(self):
         return [torch.float16, torch.bfloat16]
+
+
+class AllFake(TorchDispatchMode):
+    """FakeTensorMode would really copy a real tensor to the device."""
+
+    def __init__(self, fakes):
+        super().__init__()
+        self.fakes = fakes
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._to_copy.default and not isinstance(args[0], FakeTensor):
+            args = (self.fakes.from_tensor(args[0]),)
+        return func(*args, **(kwargs or {}))
+
+
+def register_autocast():
+    """Dense layers cast, as on a GPU, and our convolutions do so themselves."""
+    key = "AutocastPrivateUse1"
+
+    def linear(*tensors):
+        half = torch.get_autocast_dtype(NAME)
+        with torch.autocast(NAME, enabled=False):
+            return torch.nn.functional.linear(*(t if t is None else t.to(half) for t in tensors))
+
+    others, aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
+    others.fallback(torch.library.fallthrough_kernel, key)
+    aten.impl("linear", linear, key)
+    return others, aten
+
+
+def move(module, *where):
+    """In place of `Module.to`, which cannot swap a fake weight's contents."""
+    for layer in module.modules():
+        for name, weight in layer.named_parameters(recurse=False):
+            setattr(layer, name, torch.nn.Parameter(weight.to(*where), weight.requires_grad))
+        for name, buffer in layer.named_buffers(recurse=False):
+            setattr(layer, name, buffer.to(*where[: 1 + buffer.is_floating_point()]))
+    return module
 
 
 def planted(fault):
@@ -55,7 +94,12 @@ def step(overrides, fault):
     }[plan.config.parallel.name]
     networks = build_networks(plan.config, subset().info)
     networks.tune(plan.traits.channels_last, plan.traits.one_pass)
-    with FakeTensorMode(allow_non_fake_inputs=True), planted(fault):
+    with (
+        FakeTensorMode(allow_non_fake_inputs=True) as fakes,
+        AllFake(fakes),
+        planted(fault),
+        mock.patch.object(torch.nn.Module, "to", move),
+    ):
         gan = Gan(plan, subset(), networks, layout)
         gan.run = gan.iterate  # what a graph would hold
         gan.step()
@@ -71,14 +115,11 @@ def main():
     Layout.side_by_side = lambda self, calls: [
         call() for call in calls
     ]  # the mode is this thread's
-    errors = []
+    _libraries, errors = register_autocast(), []
     for case in cases:
         try:
             errors.append(step(*case))
         except Exception as error:
-            import traceback
-
-            traceback.print_exc()
             errors.append(f"{type(error).__name__}: {error}")
     print(json.dumps(errors))
 

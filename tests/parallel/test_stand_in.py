@@ -21,7 +21,6 @@ def errors(cases, fault=None):
     command = [sys.executable, "-m", "tests.parallel.stand_in"]
     done = subprocess.run(command, input=given, capture_output=True, text=True, timeout=PATIENCE)
     assert done.returncode == 0, done.stderr
-    open("/tmp/lab/standin.err", "w").write(done.stderr)
     return dict(zip(cases, json.loads(done.stdout), strict=True))
 
 

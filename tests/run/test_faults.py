@@ -141,7 +141,7 @@ def test_the_advice_after_a_typo_is_a_rate_that_worked(train, wgan):
 @pytest.mark.parametrize(
     ("overrides", "sign"),
     [
-        ("train.lr=0.1 train.optimizer=adam train.iterations=60", "alike|no gradient"),
+        ("train.lr=0.1 train.optimizer=adam train.iterations=60 log.every=60", "alike|no gradient"),
         (net("critic", "Dead"), "critic has no gradient"),
         ("train.lr=4e-3", None),
     ],
@@ -193,7 +193,7 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
 
     result = start(*TRAIN, f"resume={run}", "train.iterations=6", preexec_fn=little_room).result()
     assert result.status == 1 and "Traceback" not in result.output
-    assert re.search(r"cannot write .*last\.pt.*Free some space", result.output)
+    assert re.search(r"cannot write .*\.pt.*Free some space", result.output)
     assert before == contents(run / "checkpoints")
     assert summary(run)["status"] == "interrupted"
 

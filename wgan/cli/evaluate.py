@@ -47,7 +47,7 @@ def main(
         raise UserError(f"quality cannot be measured: {cause}.") from None
     figures = judge.score(model, final=True)
     if judge.missing:
-        print(f"There are no figures in pretrained features: {judge.missing}.", file=sys.stderr)
+        print(judge.missing, file=sys.stderr)
 
     if as_json:
         about = {"samples": judge.count, "data": data.info.description}

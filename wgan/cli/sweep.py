@@ -114,6 +114,11 @@ def is_search(hydra_config: Any) -> bool:
     return "optuna" in hydra_config.sweeper._target_
 
 
+def is_numbered(hydra_config: Any) -> bool:
+    """Sweeps can share a folder if they name their trials by something other than their place."""
+    return as_dict(hydra_config.sweep, resolve=False)["subdir"] == "${hydra.job.num}"
+
+
 def swept_keys(command: Command, hydra_config: Any) -> tuple[str, ...]:
     typed = [o.key_or_group for o in command.parsed if o.is_sweep_override()]
     return (*typed, *map(key_of, hydra_config.sweeper.get("params") or ()))
@@ -139,10 +144,8 @@ def _check_sweeper(command: Command, hydra_config: Any) -> None:
 
 
 def _check_folder(command: Command, config: DictConfig, folder: Path) -> None:
-    """Sweeps can share a folder if they name their trials by something other than a number."""
     resumes = config.get("resume") or "resume" in map(key_of, command.overrides)
-    numbered = as_dict(config.hydra.sweep, resolve=False)["subdir"] == "${hydra.job.num}"
-    if numbered and not resumes and any(folder.glob("[0-9]*/[!.]*")):
+    if is_numbered(config.hydra) and not resumes and any(folder.glob("[0-9]*/[!.]*")):
         raise UserError(
             f"{config.hydra.sweep.dir} already holds a sweep. To go on with it add resume=auto, "
             "or choose another hydra.sweep.dir."

@@ -124,6 +124,7 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
     os.chdir(runtime.runtime.cwd)  # after hydra.job.chdir too, paths are from where the user is
     unresolved, folder = as_dict(runtime, resolve=False), Path(runtime.runtime.output_dir)
     swept = sweep.swept_keys(command, runtime) if runtime.mode == RunMode.MULTIRUN else None
+    numbered = swept is not None and sweep.is_numbered(runtime)
     named = swept is not None or is_named(unresolved)
     with files.no_empty_folders(folder, sweep.Checks.new_folders if swept is None else [folder]):
         if not named and not is_first_rank():
@@ -137,7 +138,7 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
         from wgan.run.resume import Request
         from wgan.run.start import start
 
-        return start(Request(command, asked, folder, named, swept, program))[0]
+        return start(Request(command, asked, folder, named, swept, numbered, program))[0]
 
 
 def _pass_on(number: int, frame: FrameType | None) -> None:

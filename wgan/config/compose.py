@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
@@ -51,13 +52,13 @@ class Composed:
     files: tuple[File, ...]
     hydra: DictConfig
 
-    @property
+    @cached_property
     def groups(self) -> dict[str, str]:
         """The choices on the command line."""
         typed = {key_of(word): word.partition("=")[2] for word in self.overrides}
         return {key: value for key, value in typed.items() if key in self.hydra.runtime.choices}
 
-    @property
+    @cached_property
     def typed(self) -> frozenset[str]:
         """The keys that the command line sets by name."""
         prefixes = tuple(f"{key_of(w)}." for w in self.overrides if key_of(w) not in self.groups)
@@ -68,12 +69,12 @@ class Composed:
         last = {key: file.owner for file in self.files for key in file.keys}
         return frozenset(key for key in last if last[key] == owner) - self.typed
 
-    @property
+    @cached_property
     def chosen(self) -> frozenset[str]:
         """All keys that do not have a shipped value."""
         return self.typed | self.set_by("user") | self.set_by("run")
 
-    @property
+    @cached_property
     def own_files(self) -> dict[str, list[str]]:
         return {file.name: list(file.keys) for file in self.files if file.owner != "shipped"}
 
@@ -138,7 +139,9 @@ class Command:
         with our_source(), plain_errors(words):
             search_path = create_config_search_path(str(self.path))
             if self.directory:
-                search_path.prepend("command-line", f"file://{self.directory}", SearchPathQuery("schema"))
+                search_path.prepend(
+                    "command-line", f"file://{self.directory}", SearchPathQuery("schema")
+                )
             loader = ConfigLoaderImpl(search_path)
             config = loader.load_configuration(
                 self.name, ["hydra.job.name=wgan", *words], RunMode.RUN

@@ -5,15 +5,16 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from hydra._internal.core_plugins import file_config_source
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
+from wgan.config.validate import flatten
 from wgan.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -21,6 +22,7 @@ _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 SAVED = ".hydra"  # the folder of a run's config
 PATH_KEYS = ("data.root", "resume", "init", "log.feature_model", "hydra.run.dir", "hydra.sweep.dir")
+PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # a group's file has no more of a key
 
 
 class FileConfigSource(file_config_source.FileConfigSource):
@@ -37,16 +39,16 @@ class FileConfigSource(file_config_source.FileConfigSource):
             raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except (yaml.YAMLError, AssertionError) as error:
             raise UserError(" ".join(f"{path} is not valid YAML: {error}".split())) from None
-        header = self._get_header_dict(text)
-        values = _with_paths_as_text(
-            OmegaConf.to_container(config), yaml.load(text, yaml.BaseLoader)
-        )
-        if is_saved(path) and isinstance(values, dict):
-            # It may be anybody's. These keys, and interpolations, would make Hydra run things.
-            values = _literal({k: v for k, v in values.items() if k not in ("hydra", "defaults")})
-            values |= {"trust": False, "resume": None}
-            header = {"package": "_global_"}
-        return ConfigResult(self.provider, f"file://{self.path}", OmegaConf.create(values), header)
+        header, values = self._get_header_dict(text), OmegaConf.to_container(config)
+        if isinstance(values, dict):
+            for key, value in flatten(cast(dict[str, Any], values)).items():
+                if type(value) in (int, float) and key.rpartition(".")[2] in PATH_NAMES:
+                    # YAML reads a folder called 2024_01 as 202401.
+                    as_written = flatten(yaml.load(text, yaml.BaseLoader))[key]
+                    OmegaConf.update(config, key, as_written)
+            if is_saved(path):
+                config, header = _as_plain_values(config), {"package": "_global_"}
+        return ConfigResult(self.provider, f"file://{self.path}", config, header)
 
 
 @contextmanager
@@ -64,12 +66,11 @@ def is_saved(path: Path) -> bool:
     return SAVED in (Path(os.path.abspath(path)).parent.name, path.resolve().parent.name)  # noqa: PTH100
 
 
-def _with_paths_as_text(values: Any, raw: Any, name: str = "") -> Any:
-    """YAML reads a folder called 2024_01 as 202401."""
-    if isinstance(values, dict) and isinstance(raw, dict):
-        return {key: _with_paths_as_text(v, raw.get(key), key) for key, v in values.items()}
-    is_path = name in (key.rpartition(".")[2] for key in PATH_KEYS)
-    return raw if is_path and type(values) in (int, float) and isinstance(raw, str) else values
+def _as_plain_values(config: DictConfig) -> DictConfig:
+    """A run's config may be anybody's. These keys, and interpolations, make Hydra run things."""
+    values = cast(dict[str, Any], OmegaConf.to_container(config))
+    kept = {key: value for key, value in values.items() if key not in ("hydra", "defaults")}
+    return OmegaConf.create(_literal(kept) | {"trust": False, "resume": None})
 
 
 def _literal(value: Any) -> Any:

@@ -218,7 +218,7 @@ def _notes(index: dict[str, Any], config: Data) -> Iterator[str]:
         yield f"For {which}, black and white are [{low:.10g},{high:.10g}] (data.range)"
     if index["cropped"] > MUCH_CROPPED:
         yield (
-            f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures' area. "
+            f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures. "
             "data.size=[height,width] can keep their shape."
         )
     for name in index["unlabelled"]:

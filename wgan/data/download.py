@@ -30,10 +30,11 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
             except (OSError, HTTPException):
                 continue
             print(f"Downloading {url}", file=sys.stderr)
+            size = int(response.headers.get("Content-Length", 0))
             try:
                 with (
                     response,
-                    tqdm.wrapattr(response, "read", response.length, disable=None) as body,
+                    tqdm.wrapattr(response, "read", size, disable=None) as body,
                 ):
                     content = b"".join(iter(lambda: body.read(2**20), b""))
                 if hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:

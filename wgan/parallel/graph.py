@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import CodeGen, GraphModule, Node
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_unflatten
+from torch.utils._pytree import tree_leaves, tree_map
 
 from wgan.errors import UserError
 
@@ -107,22 +107,21 @@ def _as_compiled_trace(
         # The trace has a view wherever the eager strides allowed one, and the compiler's may not.
         elif node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
-    changed, structure = _return_changes(traced, state())
+    changed = _return_changes(traced, state())
     compiled = torch.compile(traced, dynamic=False, fullgraph=True)
 
     @torch.no_grad()
     def replay() -> Any:
         outputs, values = compiled()
         torch._foreach_copy_(changed, values)
-        return tree_unflatten(outputs, structure)
+        return outputs
 
     return replay
 
 
-def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> tuple[list[Tensor], Any]:
+def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> list[Tensor]:
     """Have the graph work on copies of the state, and return them: the compiler fails on one that
-    changes so many of its inputs. Gives the tensors that they are for, and the other outputs' tree.
-    """
+    changes so many of its inputs. Gives the tensors that they are for."""
     graph, by_address = traced.graph, {tensor.data_ptr(): tensor for tensor in state.values()}
     copies: dict[int, Node] = {}
     for node in [node for node in graph.nodes if node.op == "get_attr"]:
@@ -133,11 +132,10 @@ def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> tuple[list
             with graph.inserting_after(node):
                 copies[address] = copy = graph.call_function(torch.ops.aten.clone.default, (node,))
             node.replace_all_uses_with(copy, lambda user: user is not copy)  # noqa: B023
-    output, structure = graph.output_node(), traced._out_spec
+    output = graph.output_node()
     output.args = ((output.args[0], list(copies.values())),)
-    graph.set_codegen(CodeGen())
     traced.recompile()
-    return [by_address[address] for address in copies], structure
+    return [by_address[address] for address in copies]
 
 
 def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:

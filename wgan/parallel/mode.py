@@ -52,5 +52,9 @@ class Single(Mode):
 
 def views(flat: Tensor, weights: list[nn.Parameter]) -> list[Tensor]:
     """A part of `flat` for each weight, in that weight's shape and memory order."""
-    parts = flat.split([weight.numel() for weight in weights])
-    return [part.as_strided(w.shape, w.stride()) for part, w in zip(parts, weights, strict=True)]
+    found = []
+    for part, weight in zip(flat.split([w.numel() for w in weights]), weights, strict=True):
+        order = sorted(range(weight.dim()), key=lambda dim: -weight.stride()[dim])
+        stored = part.view([weight.shape[dim] for dim in order])
+        found.append(stored.permute([order.index(dim) for dim in range(weight.dim())]))
+    return found

@@ -39,7 +39,7 @@ class Judge:
         self.digits = data.info.source in ("mnist", SUBSET)
         # What best.pt goes by. Never a figure against test images, which give the reported score.
         self.criterion = "frechet_distance_train" if self.digits else "sliced_wasserstein"
-        self.missing: str | None = None  # why the pretrained figures are
+        self.missing: str | None = None  # a sentence on why the pretrained figures are
         most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
         self.random = np.random.default_rng(0)
         order = self.random.permutation(len(data.images))
@@ -96,7 +96,7 @@ class Judge:
                 load_classifier() if self.digits else PretrainedFeatures(self.log.feature_model)
             )
         except Unavailable as cause:
-            self.missing = str(cause)
+            self.missing = f"There are no figures in pretrained features: {cause}."
             return None
         return _InFeatures(network.to(self.device), self)
 

@@ -17,7 +17,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
-from tensorboard.plugins.hparams import summary_v2 as hparams
+from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
@@ -59,16 +59,37 @@ class Events:
         charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in figures}
         self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
 
-    def trial(self, step: int, name: str, settings: dict[str, Any], scalars: Sequence[str]) -> None:
-        """A row of the HParams tab, which opens on the first few of `settings` and of `scalars`.
+    def trial(
+        self,
+        step: int,
+        name: str,
+        settings: dict[str, Any],
+        first: Sequence[str],
+        tags: Sequence[str],
+    ) -> None:
+        """A row of the HParams tab, which opens on the `first` settings and the first few scalars.
 
         Runs that share a name become one row. An empty one stands for the run's path.
         """
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        columns = [hparams.HParam(key) for key in plain]
-        metrics = [hparams.Metric(tag) for tag in scalars]
-        self._write(step=step, summary=hparams.hparams_config_pb(columns, metrics))
-        self._write(step=step, summary=hparams.hparams_pb(plain, trial_id=name))
+        kinds = {str: api_pb2.DATA_TYPE_STRING, bool: api_pb2.DATA_TYPE_BOOL}
+        experiment = api_pb2.Experiment(
+            hparam_infos=[
+                {
+                    "name": key,
+                    "differs": key in first,
+                    "type": kinds.get(type(value), api_pb2.DATA_TYPE_FLOAT64),
+                }
+                for key, value in plain.items()
+            ],
+            metric_infos=[{"name": {"tag": tag}} for tag in tags],
+        )
+        about = metadata.create_summary_metadata(
+            plugin_data_pb2.HParamsPluginData(experiment=experiment)
+        )
+        value = {"tag": metadata.EXPERIMENT_TAG, "metadata": about, "tensor": metadata.NULL_TENSOR}
+        self._write(step=step, summary={"value": [value]})
+        self._write(step=step, summary=summary_v2.hparams_pb(plain, trial_id=name))
 
     def _write(self, **fields: Any) -> None:
         with writing(self.path), self.path.open("ab") as file:

@@ -79,7 +79,7 @@ def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) ->
             )
         if sign := health.collapse(model, data):
             summary["collapsed"] = True
-            print(f"WARNING: the run has collapsed: {sign}. {health.remedies(config)}")
+            print(health.collapse_warning(sign, config))
         if not config.log.evaluate_every:
             return {}
         judge = Judge(data, config.log, config.model.conditional, device)
@@ -88,5 +88,5 @@ def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) ->
         return {}
     quality = judge.score(model, final=True)
     if judge.missing:
-        print(f"There are no figures in pretrained features: {judge.missing}.")
+        print(judge.missing)
     return quality

@@ -61,7 +61,7 @@ class RunFolder:
         dead = self.checkpoints.is_symlink() and not self.checkpoints.exists()
         if dead or self.last.is_symlink() or self.last.exists() or self._numbered():
             return self.last
-        return self.best if self.best.exists() else None
+        return self.best if self.best.is_file() else None
 
     def is_newest(self, file: Path) -> bool:
         newest = self.newest()
@@ -123,13 +123,13 @@ class RunFolder:
         plain = json.loads(json.dumps(summary), parse_constant=lambda _: None)
         replace(self.summary_file, (json.dumps(plain, indent=2) + "\n").encode())
 
-    def save(
-        self, state: Checkpoint, keep: int, *, numbered: bool = True, best: bool = False
-    ) -> None:
-        """last.pt comes first, so that no other checkpoint is ever ahead of it."""
+    def save_best(self, state: Checkpoint) -> None:
+        replace(self.best, checkpoint.encode(state))
+
+    def save(self, state: Checkpoint, keep: int) -> None:
+        """Write last.pt and a numbered copy, then drop all but the newest `keep` of those."""
         content, iteration = checkpoint.encode(state), state["iteration"]
-        copy = self.checkpoints / f"{iteration:07d}.pt"
-        for path in [self.last, *[copy] * bool(numbered and keep), *[self.best] * best]:
+        for path in [self.last, self.checkpoints / f"{iteration:07d}.pt"][: 2 if keep else 1]:
             self._preserve(path, unless=state)
             replace(path, content)
             self._written.add(path)
@@ -141,7 +141,7 @@ class RunFolder:
 
     def _preserve(self, path: Path, unless: Checkpoint) -> None:
         """Before a checkpoint goes: if a run finished with it, it stays as finished_N.pt."""
-        if path in self._written or path == self.best:
+        if path in self._written:
             return
         try:
             saved = checkpoint.decode(content := path.read_bytes())

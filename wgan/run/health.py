@@ -69,6 +69,10 @@ def collapse(model: Model, data: Dataset) -> str | None:
     return None
 
 
+def collapse_warning(sign: str, config: Config) -> str:
+    return f"WARNING: the run has collapsed: {sign}. {remedies(config)}"
+
+
 def remedies(config: Config) -> str:
     advice = [f"a lower train.lr (now {config.train.lr:g})"]
     if config.loss.penalty_weight is not None and config.loss.name != "clip":

@@ -84,6 +84,12 @@ def _iterate(gan: Gan, recorder: Silent, summary: Summary) -> None:
             lap_iteration, lap_start = gan.iteration, now
         if samples:
             recorder.samples()
-        if evaluates or saves or stopping:  # last, or a resume would skip whatever failed above
-            recorder.save(evaluate=bool(evaluates), numbered=bool(saves or stopping))
+        if last:
+            recorder.look_for_collapse()
+        if evaluates:
+            recorder.evaluate()
+        if saves or stopping:  # only now, or a resume would skip whatever failed above
+            recorder.save()
         lap_start += time.perf_counter() - now  # the speed is that of the steps alone
+    if not stopping:
+        recorder.evaluate_in_full()

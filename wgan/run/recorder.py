@@ -46,7 +46,10 @@ class Silent:
     def begin(self) -> None: ...
     def costs(self, seconds_each: float) -> None: ...
     def samples(self) -> None: ...
-    def save(self, evaluate: bool, numbered: bool) -> None: ...
+    def look_for_collapse(self) -> None: ...
+    def evaluate(self) -> None: ...
+    def save(self) -> None: ...
+    def evaluate_in_full(self) -> None: ...
     def ended(self) -> None: ...
     def diverged(self, sign: str) -> None: ...
     def failed(self, error: str) -> None: ...
@@ -113,30 +116,31 @@ class Recorder(Silent):
         self.events.image(step, "samples/generated", picture)
         self.events.image(step, "critic/input_gradient", self.views.critic_gradient(model))
 
-    def save(self, evaluate: bool, numbered: bool) -> None:
-        model, summary, best = self.gan.model(), self.summary, False
-        finished = summary["status"] == "finished"
-        if finished and (sign := health.collapse(model, self.data)):
-            summary["collapsed"] = True
-            self.console.say(
-                f"WARNING: the run has collapsed: {sign}. {health.remedies(self.config)}"
-            )
-        if evaluate and self.judge:
+    def evaluate(self) -> None:
+        if self.judge:
+            model, finished = self.gan.model(), self.summary["status"] == "finished"
             quality = self.judge.score(model, final=finished and self.judge.digits)
-            scorer.record(quality, summary, self.events, self.console.say)
-            best = self.best.is_beaten_by(quality, model)
-        if numbered or best:
-            self._save(numbered, best)
-        if finished and self.judge and not scorer.is_scored(summary):
-            # Slow, and may download, so it comes after the checkpoint.
-            scorer.record(
-                self.judge.score(model, final=True), summary, self.events, self.console.say
-            )
+            scorer.record(quality, self.summary, self.events, self.console.say)
+            if self.best.is_beaten_by(quality, model):
+                self.folder.save_best(self._checkpoint())
+
+    def look_for_collapse(self) -> None:
+        if sign := health.collapse(self.gan.model(), self.data):
+            self.summary["collapsed"] = True
+            self.console.say(health.collapse_warning(sign, self.config))
+
+    def save(self) -> None:
+        self.folder.save(self._checkpoint(), self.config.checkpoint.keep)
+        self.saved_rate = self.config.train.lr
+
+    def evaluate_in_full(self) -> None:
+        """Pretrained features are slow, and may download, so they follow the last checkpoint."""
+        if self.judge and not scorer.is_scored(self.summary):
+            quality = self.judge.score(self.gan.model(), final=True)
+            scorer.record(quality, self.summary, self.events, self.console.say)
             if self.judge.missing:
-                self.console.say(
-                    f"There are no figures in pretrained features: {self.judge.missing}."
-                )
-            self._save(numbered, best)
+                self.console.say(self.judge.missing)
+            self.save()
 
     def ended(self) -> None:
         done, seconds = self.summary["iteration"], self.summary["train_seconds"]
@@ -170,24 +174,27 @@ class Recorder(Silent):
             self.folder.write_summary(self.summary)
         self.console.say(message)
 
-    def _save(self, numbered: bool, best: bool) -> None:
-        about = {"config": to_dict(self.config), "data": asdict(self.data.info)}
-        state = (
-            self.gan.state_dict()
-            | about
-            | {"summary": self.summary, "own_files": self.job.own_files}
-        )
-        self.folder.save(state, self.config.checkpoint.keep, numbered=numbered, best=best)
-        self.saved_rate = self.config.train.lr
+    def _checkpoint(self) -> Checkpoint:
+        return self.gan.state_dict() | {
+            "config": to_dict(self.config),
+            "data": asdict(self.data.info),
+            "summary": self.summary,
+            "own_files": self.job.own_files,
+        }
 
-    def _trial(self) -> tuple[str, dict[str, Any]]:
-        """Its name in the HParams tab, and its settings with those that varied first."""
+    def _trial(self) -> tuple[str, dict[str, Any], list[str]]:
+        """Its name in the HParams tab, its settings, and those that the tab opens on."""
         typed = {key_of(word): word.partition("=")[2] for word in self.job.overrides}
         varied = {key: typed[key] for key in self.job.swept if key in typed}
-        config = flatten(to_dict(self.config))
-        first = [*varied, *(key for key in typed if key in config and key != "resume")]
-        first += ["train.lr", "train.batch_size", "loss.name", "seed", "train.iterations"]
-        settings = {key: config.get(key, typed.get(key)) for key in [*first, *config]}
-        place = "/".join(self.folder.path.parts[-2:])
-        name = f"{' '.join(f'{k}={v}' for k, v in varied.items())} ({place} {uuid.uuid4().hex[:4]})"
-        return name if varied else "", settings
+        settings = varied | flatten(to_dict(self.config))  # a group such as `model` is no key
+        if not varied:
+            return (
+                "",
+                settings,
+                ["loss.name", "seed", "train.batch_size", "train.iterations", "train.lr"],
+            )
+        words, place = (
+            (f"{k}={v}" for k, v in varied.items()),
+            "/".join(self.folder.path.parts[-2:]),
+        )
+        return f"{' '.join(words)} ({place} {uuid.uuid4().hex[:4]})", settings, list(varied)

@@ -37,6 +37,7 @@ class Request:
     folder: Path  # Hydra's output folder
     named: bool  # by the user or a sweep, and not by the clock
     swept: tuple[str, ...] | None = None  # in a sweep: the keys that it varies
+    numbered: bool = False  # whether a sweep names its trials by their place, as by default
     program: tuple[str, ...] = ("wgan", "train")  # for the command that resumes
 
     @property

@@ -119,7 +119,7 @@ def _config(
             )
     else:
         kept: dict[str, Any] = {}
-        if sweep.is_numbered(request):
+        if request.numbered:
             kept, notes = _on_first_rank(world, partial(sweep.kept_values, request))
         config = parse(resume.with_absolute_paths(with_values(asked.values, kept)))
         notes += _absent_keys(asked.values)
@@ -155,7 +155,7 @@ def _data(request: Request, config: Config, saved: Checkpoint | None, world: Wor
     # One worker of each node goes first, so that the others find its download or its fallback.
     data = None
     if world.local_rank == 0:
-        shared = sweep.is_numbered(request) and not saved
+        shared = request.numbered and not saved
         data = sweep.on_the_same_data(request, config, load) if shared else load(before)
     first = world.gather(data.info if data else None)[world.rank - world.local_rank]
     data = data or load(first)

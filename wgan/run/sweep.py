@@ -22,11 +22,6 @@ from wgan.run.resume import FIXED, Request, as_typed, is_recipe, with_absolute_p
 NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
 
 
-def is_numbered(request: Request) -> bool:
-    """Sweeps can share a folder if they name their trials by something other than a number."""
-    return request.swept is not None and request.folder.name.isdigit()
-
-
 def earlier_trial(request: Request) -> RunFolder | None:
     trials = (RunFolder(path) for path in request.folder.parent.iterdir() if path.name.isdigit())
     begun = [
