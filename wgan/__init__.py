@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from wgan.errors import UserError
-
 if TYPE_CHECKING:
     from os import PathLike
 
@@ -19,6 +17,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Loss", "UserError", "load", "train"]
 __version__ = "0.2.0"
+
+
+class UserError(Exception):
+    """Something the user can put right. The message names the cause and the way out."""
 
 
 def train(*overrides: str) -> Model:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from wgan import UserError
 from wgan.config.validate import flatten
-from wgan.errors import UserError
 
 TARGET_KEYS = (
     "model.generator._target_",

@@ -7,8 +7,7 @@ import time
 import traceback
 from typing import NoReturn
 
-from wgan import stop
-from wgan.errors import UserError
+from wgan import UserError, stop
 from wgan.files import in_the_way
 from wgan.machine import under_torchrun
 

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from filelock import FileLock
 
-from wgan.errors import UserError
+from wgan import UserError
 
 WAYS_OUT: dict[int | None, str] = {
     **dict.fromkeys([errno.EISDIR, errno.ENAMETOOLONG], "Choose another name"),

@@ -67,7 +67,7 @@ class Gan:
     def _update_average(self, rate: Rate) -> None:
         """Samples come from it, since it scores far better while the generator still circles."""
         averages, weights = self.averaged
-        rates: Any = [rate] * len(weights) if isinstance(rate, Tensor) else rate
+        rates: Any = [rate.to(weights[0])] * len(weights) if isinstance(rate, Tensor) else rate
         torch._foreach_lerp_(averages, weights, rates)  # type: ignore[arg-type]
         for name, buffer in self.networks.generator.named_buffers():
             self.average.get_buffer(name).copy_(buffer)  # BatchNorm's are averages already
@@ -142,7 +142,7 @@ class Player:
     def __init__(self, role: str, networks: Networks, plan: Plan, layout: Layout) -> None:
         config, self.network = plan.config, getattr(networks, role).network
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self.optimizer = optimizer_for(self.weights, config)
+        self.optimizer = optimizer_for(self.weights, config, plan.graphed)
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(self.network, config.log.gradients)

@@ -82,10 +82,3 @@ def versions(accelerator: str) -> dict[str, str | None]:
         "hardware": hardware if accelerator == "cpu" else f"{accelerator} with {hardware}",
         "git_commit": commit,
     }
-
-
-def fit_threads() -> None:
-    """Lower torch's own thread count to the usable cores: it knows nothing of a quota."""
-    import torch  # late, since the command line reads this module before it needs torch
-
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))

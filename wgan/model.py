@@ -14,12 +14,12 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
+from wgan import UserError
 from wgan.checkpoint import Checkpoint, data_info
 from wgan.classes import require_trust
 from wgan.config import schema
 from wgan.data import DataInfo
 from wgan.draws import Stream, globals_restored, rng, seed_globals
-from wgan.errors import UserError
 from wgan.fast import Shortcut
 from wgan.networks.build import Adapter, build
 
@@ -144,7 +144,7 @@ class Model:
             start += len(latents)
 
     def critic_gradient(self, images: Tensor, labels: Tensor | None) -> Tensor:
-        """At images in [0, 1], on the CPU. In its slices, or else in passes that take little room."""
+        """At images in [0, 1], on the CPU. It runs in its slices, or else in small passes."""
         weight, size = self.weight, self.slice_size or 2
         parts: list[Tensor] = []
         for start in range(0, len(images), size):

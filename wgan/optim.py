@@ -16,10 +16,12 @@ THINNEST = 16
 SMALL = 64  # Gram matrices up to this side are padded with zeros, to share their operations
 
 
-def optimizer_for(weights: list[nn.Parameter], config: Config) -> torch.optim.Optimizer:
+def optimizer_for(
+    weights: list[nn.Parameter], config: Config, graphed: bool = False
+) -> torch.optim.Optimizer:
     """The rate is set at each step."""
     train, device = config.train, weights[0].device
-    capturable = config.compile and device.type == "cuda"
+    capturable = graphed and device.type == "cuda"
     if train.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, foreach=True, capturable=capturable)
     muon = train.optimizer == "muon"

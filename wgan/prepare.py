@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wgan import classes, losses, process
+from wgan import UserError, classes, losses, process
 from wgan.checkpoint import Checkpoint
 from wgan.config import Config, schema, to_dict
 from wgan.data import DataInfo, Dataset
 from wgan.draws import Batch, Stream, rng, seed_globals
-from wgan.errors import UserError
 from wgan.gan import Gan
 from wgan.networks.build import ROLES, build, example, keywords_for
 from wgan.objective import Networks

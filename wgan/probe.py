@@ -14,10 +14,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 from torch.overrides import TorchFunctionMode
 
+from wgan import UserError
 from wgan.config import Config
 from wgan.data import DataInfo
 from wgan.draws import Batch, global_state, seed_globals
-from wgan.errors import UserError
 from wgan.losses import Terms
 from wgan.networks.build import ROLES, Adapter, copy_of, example
 from wgan.objective import BoundCritic, Networks, Objective

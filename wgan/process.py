@@ -1,4 +1,4 @@
-"""What a run changes for its whole process. Nothing else in the package sets any of it."""
+"""What a run or a command changes for its whole process. Nothing else sets any of it."""
 
 import ctypes
 import os
@@ -34,6 +34,12 @@ def configure(config: Config, device: torch.device, threads: int | None = None) 
         torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark
         torch.backends.cudnn.allow_tf32 = config.cuda.tf32 and not exact
         torch.backends.cuda.matmul.allow_tf32 = config.cuda.tf32 and not exact
+
+
+def configure_for_use() -> None:
+    """For the commands that use a trained model. torch's thread count knows nothing of a quota."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    torch.backends.cudnn.allow_tf32 = False
 
 
 @contextmanager

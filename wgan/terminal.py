@@ -1,9 +1,10 @@
-"""Standard output and error, as streams whose failure cannot stop the work."""
+"""Standard output and error: streams whose failure cannot stop the work, and aligned columns."""
 
 import errno
 import io
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -63,3 +64,15 @@ def lost_output() -> bool:
     """Whether lines that somebody wanted could not be written, as on a full disk."""
     sys.stdout.flush()
     return _Outlet.failed and not _Outlet.excused
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[figure_text(v) if isinstance(v, float) else str(v) for v in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def figure_text(value: float) -> str:
+    """Four digits, and no exponent for the five-digit distances of barely trained models."""
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -17,7 +17,7 @@ from tests.harness import (
     wait_until,
     write_images,
 )
-from wgan.cli.table import print_table
+from wgan.terminal import print_table
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -163,10 +163,10 @@ def test_a_sweep_whose_trials_are_all_refused_leaves_nothing(grid):
 
 
 def test_a_users_loss_is_swept_and_named(grid, wgan):
-    assert grid("loss._target_=null,tests.nets.OneSided").status == 0
-    assert "The loss is tests.nets.OneSided" in Path("sweep/1/train.log").read_text()
+    assert grid("loss._target_=examples.hinge.Hinge,null").status == 0
+    assert "The loss is examples.hinge.Hinge" in Path("sweep/0/train.log").read_text()
     rows = json.loads(wgan("rank", "sweep", "--json").output.partition("\n\n")[0])
-    assert [row["settings"]["loss.name"] for row in rows] == ["gp", "tests.nets.OneSided"]
+    assert [row["settings"]["loss.name"] for row in rows] == ["examples.hinge.Hinge", "gp"]
 
 
 @pytest.mark.parametrize("config", ["shipped", "a run's"])

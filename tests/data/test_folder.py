@@ -168,6 +168,7 @@ def test_refusals(refused):
     Path("empty").mkdir()
     refuse("no PNG, JPEG", "empty")
     refuse("is not a folder", "nowhere")
+    refuse("data.range has no effect", write_images("plain"), "data.range=[0,100]")
     refuse("needs two classes", write_images("flat"), "model.conditional=true")
     Image.new("1", (10_000, 9_000)).save("flat/huge.png")
     refuse("more than 80,000,000 pixels.*huge.png", "flat", "data.skip_corrupt=true")

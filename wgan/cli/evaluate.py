@@ -4,16 +4,15 @@ import json
 import sys
 from pathlib import Path
 
-from wgan import classes
-from wgan.cli.table import print_table
+from wgan import UserError, classes
 from wgan.config import schema
 from wgan.data import Dataset, load_data
-from wgan.errors import UserError
-from wgan.machine import fit_threads
 from wgan.model import Model
+from wgan.process import configure_for_use
 from wgan.quality import fid as inception
 from wgan.quality.judge import Judge, Unavailable
 from wgan.run.saved import open_model
+from wgan.terminal import print_table
 
 MOST_SAMPLES = 10**6
 
@@ -30,7 +29,7 @@ def main(
 ) -> None:
     if count is not None and not 10 <= count <= MOST_SAMPLES:
         raise UserError(f"--count must be at least 10 and at most {MOST_SAMPLES:,}, not {count}.")
-    fit_threads()
+    configure_for_use()
     model, saved = open_model(run, trust, device, "--trust")
     source = schema.Data.model_validate(saved["config"]["data"])
     if source.target and not trust:

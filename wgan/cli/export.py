@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.files import replace
 from wgan.run.saved import open_model
 

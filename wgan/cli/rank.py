@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from wgan.cli.table import figure_text, print_table
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.run import ranking
 from wgan.run.folder import RunFolder
 from wgan.run.ranking import Row, Run
 from wgan.run.resume import as_typed
+from wgan.terminal import figure_text, print_table
 
 SHOWN = (
     "frechet_distance",

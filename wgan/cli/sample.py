@@ -12,11 +12,11 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.files import replacing, writing
-from wgan.machine import fit_threads
 from wgan.model import Model
 from wgan.pictures import grid, to_bytes, to_image, to_png
+from wgan.process import configure_for_use
 from wgan.run.saved import open_model
 
 WAYPOINTS = 6
@@ -34,7 +34,7 @@ def main(
     suffix = out.suffix.lower()
     if suffix not in (".png", ".npz", ".gif", ""):
         raise UserError(f"--out must end in .png, .npz or .gif, or in nothing for a folder: {out}")
-    fit_threads()
+    configure_for_use()
     model, _ = open_model(run, trust, device, "--trust")
     rows = len(model.classes) if model.classes and label is None else None
     if count is None:

@@ -14,10 +14,9 @@ from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Overrid
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from wgan import faults, files, stop
+from wgan import UserError, faults, files, stop
 from wgan.config import parse
 from wgan.config.compose import Command, as_dict, key_of, quoted
-from wgan.errors import UserError
 from wgan.machine import is_first_rank, usable_cores
 from wgan.terminal import excuse_lost_output
 

@@ -18,13 +18,12 @@ from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from wgan import faults, files, stop
+from wgan import UserError, faults, files, stop
 from wgan.cli import sweep
 from wgan.cli.help import help_text
 from wgan.config import parse
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
 from wgan.config.source import our_source
-from wgan.errors import UserError
 from wgan.machine import is_first_rank
 from wgan.terminal import excuse_lost_output, guard_streams
 

@@ -1,11 +1,11 @@
 """`wgan verify`: does this config train the same in every mode, on this machine?"""
 
+from wgan import UserError
 from wgan.cli.help import help_text
 from wgan.config import parse
 from wgan.config.compose import Command
 from wgan.config.effect import idle_keys
 from wgan.data import load_data
-from wgan.errors import UserError
 from wgan.machine import under_torchrun
 from wgan.parallel.devices import node_devices
 from wgan.parallel.graph import require_compiler

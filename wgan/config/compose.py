@@ -23,9 +23,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
+from wgan import UserError
 from wgan.config.source import CONF, PATH_KEYS, FileConfigSource, is_saved, our_source
 from wgan.config.validate import flatten, unknown_key
-from wgan.errors import UserError
 
 # Any other file in these folders of conf/ is the user's own.
 SHIPPED = {

@@ -14,8 +14,8 @@ from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
+from wgan import UserError
 from wgan.config.validate import flatten
-from wgan.errors import UserError
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed from a wheel, and beside it in a clone.

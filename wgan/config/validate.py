@@ -9,8 +9,8 @@ from typing import Any, cast, get_args
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from wgan import UserError
 from wgan.config.schema import Config, Section
-from wgan.errors import UserError
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
 GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached, stamp
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.errors import UserError
 
 CHUNK_BYTES = 2**24
 

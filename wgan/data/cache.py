@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from wgan import files
+from wgan import UserError, files
 from wgan.config.schema import Data
 from wgan.data import pixels
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import Picture, as_array
 from wgan.data.pixels import Range
-from wgan.errors import UserError
 from wgan.machine import usable_cores
 
 MUCH_CROPPED = 0.2
@@ -84,7 +83,7 @@ def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
     )
     labels = np.array(index["labels"], np.int64) if index["classes"] else None
     spans = set(_ranges(index, config.range).values())
-    span = spans.pop() if len(spans) == 1 and spans != {pixels.UNIT} else None
+    span = spans.pop() if len(spans) == 1 and (config.range or spans != {pixels.UNIT}) else None
     return Dataset(info, images, labels, notes=tuple(notes), range=span)
 
 

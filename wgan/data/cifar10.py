@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
-from wgan.errors import UserError
 from wgan.files import cache_folder, locked
 
 

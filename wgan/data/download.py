@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.files import locked, replace
 
 TIMEOUT_SECONDS = 10.0

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached, stamp
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
-from wgan.errors import UserError
 
 # Beside names that begin with a dot: what archivers, NAS boxes and Windows leave in a folder.
 LITTER = {

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
-from wgan.errors import UserError
 from wgan.files import cache_folder
 
 SUBSET = "mnist_subset"

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from wgan import classes
+from wgan import UserError, classes
 from wgan.config import schema
 from wgan.data import DataInfo
-from wgan.errors import UserError
 
 ROLES = ("generator", "critic")
 Shape = tuple[int, ...]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.networks.layers import (
     GROUPS,
     FlattenPixels,
@@ -17,6 +17,7 @@ from wgan.networks.layers import (
     Projection,
     Residual,
     Size,
+    SmoothTranspose,
     UnflattenPixels,
     norm_layer,
     rectifier,
@@ -67,6 +68,7 @@ class ConvGenerator(SequentialGenerator):
     `first`: a layer on the latent, such as `Modes`. `output`: the last activation.
     `norm_maps`: whether feature maps get the norm too, and not only the dense layers.
     `residuals`: how many of the smallest maps get a residual convolution.
+    `smooth`: whether it doubles by `SmoothTranspose`, in place of `kernel` and `pace`.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class ConvGenerator(SequentialGenerator):
         kernel: int = 4,
         slope: float = 0.0,
         pace: float = 1.0,
+        smooth: bool = False,
     ) -> None:
         def map_size(doublings_left: int) -> list[int]:
             return [math.ceil(side / 2**doublings_left) for side in sides(size)]
@@ -113,7 +116,10 @@ class ConvGenerator(SequentialGenerator):
             # An odd kernel can leave out a last row. So the paper's 4×4 doubles to MNIST's 7×7.
             extra = [kernel % 2 and (i > 0 or n % 2 == 0) for n in map_size(len(widths) - 1)]
             geometry = kernel, 2, (kernel - 1) // 2, tuple(map(int, extra))
-            layers += [PacedTranspose(inputs, outputs, *geometry, pace=pace)]
+            if smooth:
+                layers += [SmoothTranspose(inputs, outputs)]
+            else:
+                layers += [PacedTranspose(inputs, outputs, *geometry, pace=pace)]
         super().__init__([*layers, output], latent_size, classes, size)
 
 

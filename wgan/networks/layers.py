@@ -73,6 +73,21 @@ class PacedTranspose(nn.ConvTranspose2d):
         return F.conv_transpose2d(x, weight, self.bias, *geometry)
 
 
+class SmoothTranspose(nn.ConvTranspose2d):
+    """Doubling by repeating pixels and then a 3×3 convolution, which leaves no checkerboard.
+
+    That is a 4×4 transposed convolution with the kernel's shifted copies added up, in under half
+    of the multiplications.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3)
+
+    def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
+        weight = F.avg_pool2d(self.weight, 2, stride=1, padding=1) * 2
+        return F.conv_transpose2d(x, weight, self.bias, stride=2, padding=1)
+
+
 class SaturatingSigmoid(nn.Module):
     """Reaches 0 and 1, as real pixels do. A faint haze would let the critic tell fakes by it."""
 

@@ -107,7 +107,9 @@ def PhotoGenerator(
     check(norm, filters=filters)
     check_groups(filters)
     given, widths = (channels, size, latent_size, classes, norm), _photo_widths(size, filters)
-    return ConvGenerator(*given, widths=widths[::-1], residuals=2, slope=0.2, output=nn.Tanh())
+    return ConvGenerator(
+        *given, widths=widths[::-1], residuals=2, slope=0.2, smooth=True, output=nn.Tanh()
+    )
 
 
 def _check_critic(norm: str, filters: int, units: int) -> None:

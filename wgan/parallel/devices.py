@@ -12,8 +12,8 @@ from typing import TypeVar
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
+from wgan import UserError
 from wgan.config import Config
-from wgan.errors import UserError
 from wgan.files import cache_folder, writing
 from wgan.machine import usable_cores
 from wgan.parallel.world import World

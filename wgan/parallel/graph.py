@@ -19,7 +19,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from wgan.errors import UserError
+from wgan import UserError
 
 WARM_UPS = 2  # for the optimisers' state, cuDNN's plans and NCCL's connections
 

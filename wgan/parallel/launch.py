@@ -4,6 +4,7 @@ They get their task, meet, and leave their results and errors in a private folde
 launcher would listen on every interface, and gives workers only 30 seconds to save.
 """
 
+import math
 import os
 import pickle
 import signal
@@ -18,11 +19,11 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from wgan import stop
-from wgan.errors import UserError
+from wgan import UserError, stop
 from wgan.files import replace
 from wgan.parallel.worker import FOLLOWED
 
+GRACE_SECONDS = 2  # after a failure, for rank 0 to note it in the summary
 T = TypeVar("T")
 
 
@@ -70,9 +71,10 @@ def launch(count: int, timeout: float, function: Callable[..., T], *arguments: A
                 workers.append(
                     subprocess.Popen(command, env=environment | {"RANK": rank, "LOCAL_RANK": rank})
                 )
-            while None in (codes := [worker.poll() for worker in workers]):
+            deadline = math.inf
+            while None in (codes := [w.poll() for w in workers]) and time.monotonic() < deadline:
                 if any(code not in (None, 0, FOLLOWED) for code in codes):
-                    break
+                    deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
                 time.sleep(0.05)
         finally:
             for worker in workers:

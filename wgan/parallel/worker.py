@@ -6,8 +6,7 @@ import sys
 import time
 from pathlib import Path
 
-from wgan import faults, stop
-from wgan.errors import UserError
+from wgan import UserError, faults, stop
 from wgan.files import replace
 from wgan.terminal import guard_streams
 

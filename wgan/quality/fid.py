@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wgan import UserError
 from wgan.data import Dataset
-from wgan.errors import UserError
 from wgan.model import Model
 
 SAMPLES = 50_000

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from hydra.types import RunMode
 
-from wgan import files, process, stop
+from wgan import UserError, files, process, stop
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
-from wgan.errors import UserError
 from wgan.faults import explain
 from wgan.model import Model
 from wgan.run.resume import Request

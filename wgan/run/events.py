@@ -21,7 +21,7 @@ from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summ
 from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.

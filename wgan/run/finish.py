@@ -1,10 +1,10 @@
 """A resume with no iterations left. What follows the last checkpoint may still be to do."""
 
+from wgan import UserError
 from wgan.checkpoint import Checkpoint, data_info
 from wgan.config import Config, parse, to_dict
 from wgan.config.compose import key_of
 from wgan.data import load_data
-from wgan.errors import UserError
 from wgan.model import model_of
 from wgan.parallel.devices import one_device
 from wgan.process import configure

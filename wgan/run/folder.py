@@ -14,11 +14,10 @@ from typing import Any, Self
 
 import yaml
 
-from wgan import checkpoint
+from wgan import UserError, checkpoint
 from wgan.checkpoint import Checkpoint
 from wgan.config import Config, to_dict
 from wgan.config.source import SAVED
-from wgan.errors import UserError
 from wgan.files import in_the_way, replace, writing
 from wgan.run import events
 

@@ -4,10 +4,9 @@ import zlib
 
 import torch
 
-from wgan import checkpoint
+from wgan import UserError, checkpoint
 from wgan.config import Config
 from wgan.data import Dataset
-from wgan.errors import UserError
 from wgan.gan import Gan
 from wgan.model import Model
 from wgan.plan import Plan

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from wgan import classes
+from wgan import UserError, classes
 from wgan.config import Config
 from wgan.data import DataInfo
-from wgan.errors import UserError
 from wgan.networks.build import ROLES
 from wgan.prepare import build_networks
 from wgan.run.folder import read_checkpoint

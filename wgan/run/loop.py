@@ -3,9 +3,8 @@
 import time
 from contextlib import suppress
 
-from wgan import faults, stop
+from wgan import UserError, faults, stop
 from wgan.data import Dataset, load_data
-from wgan.errors import UserError
 from wgan.gan import Gan
 from wgan.parallel.world import World
 from wgan.prepare import set_up

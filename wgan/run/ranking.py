@@ -10,9 +10,9 @@ from typing import Any
 
 import yaml
 
+from wgan import UserError
 from wgan.config import flatten, parse, to_dict
 from wgan.config.compose import key_of
-from wgan.errors import UserError
 from wgan.run.folder import RunFolder, Summary
 
 # What choices go by: the first that all runs have. The last is against test images, and is all

@@ -8,12 +8,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from wgan import classes
+from wgan import UserError, classes
 from wgan.checkpoint import Checkpoint
 from wgan.config import Config, flatten, parse, to_dict
 from wgan.config.compose import MODEL_TARGETS, Command, Composed
 from wgan.config.validate import ABSENT, with_values
-from wgan.errors import UserError
 from wgan.parallel.world import World
 from wgan.run.folder import RunFolder, read_checkpoint
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
+from wgan import UserError
 from wgan.checkpoint import Checkpoint
-from wgan.errors import UserError
 from wgan.model import Model, model_of
 from wgan.parallel.devices import one_device
 from wgan.run.folder import RunFolder, read_checkpoint

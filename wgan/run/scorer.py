@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 
-from wgan.errors import UserError
+from wgan import UserError
 from wgan.model import Model
 from wgan.networks.build import copy_of
 from wgan.quality.judge import Judge
@@ -21,10 +21,10 @@ TITLES = {
 def record(
     quality: dict[str, float], summary: Summary, events: Events, say: Callable[[str], None]
 ) -> None:
-    """The figures are those of the summary's iteration. No curve gets a point twice."""
+    """The figures are those of the summary's iteration. Any that it has already stay."""
     step = summary["iteration"]
     known = summary["quality"] if summary.get("quality_iteration") == step else {}
-    summary.update(quality=quality, quality_iteration=step)
+    summary.update(quality=quality | known, quality_iteration=step)
     new = {
         name: v for name, v in quality.items() if name not in known and not name.endswith("_error")
     }
@@ -38,7 +38,8 @@ def record(
 def is_scored(summary: Summary) -> bool:
     """Whether it has all the figures that it can get."""
     return (
-        summary.get("quality_iteration") == summary["iteration"] and "recall" in summary["quality"]
+        summary.get("quality_iteration") == summary["iteration"]
+        and "frechet_distance_train" in summary["quality"]
     )
 
 

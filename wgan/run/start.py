@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from wgan import classes, files
+from wgan import UserError, classes, files
 from wgan.checkpoint import Checkpoint, data_info
 from wgan.config import Config, flatten, parse, to_dict
 from wgan.config.compose import key_of, quoted
@@ -17,7 +17,6 @@ from wgan.config.effect import idle_keys
 from wgan.config.source import CONF
 from wgan.config.validate import keys, with_values
 from wgan.data import DataInfo, Dataset, load_data
-from wgan.errors import UserError
 from wgan.machine import under_torchrun
 from wgan.parallel.devices import node_devices
 from wgan.parallel.graph import require_compiler
@@ -61,6 +60,14 @@ def start(request: Request) -> tuple[Summary, Places]:
         if config.compile and devices[0].type == "cpu":
             require_compiler()
         data = _data(request, config, saved, world)
+        if (
+            config.data.range
+            and not data.range
+            and "data.range" in request.asked.typed
+            and not saved
+            and request.swept is None
+        ):
+            raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
         config = config.replace(data=config.data.replace(range=config.data.range or data.range))
         plan = prepare(config, data.info, request.asked.chosen, saved)
         _check_batch(plan.config, plan.sliced, world.size if workers else len(devices))

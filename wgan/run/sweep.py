@@ -9,13 +9,12 @@ from typing import Any
 
 import yaml
 
-from wgan import files
+from wgan import UserError, files
 from wgan.checkpoint import data_info
 from wgan.config import Config, flatten, parse, to_dict
 from wgan.config.compose import key_of
 from wgan.config.validate import ABSENT
 from wgan.data import DataInfo, Dataset
-from wgan.errors import UserError
 from wgan.run.folder import RunFolder, read_checkpoint
 from wgan.run.resume import FIXED, Request, as_typed, is_recipe, with_absolute_paths
 
@@ -54,15 +53,15 @@ def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
         if not counts or was == value or key in swept or mine.get(key, ABSENT) != value:
             continue
         if key not in asked.chosen:
-            kept[key] = was
+            # These are not defaults, but what that trial's classes were found to need.
+            if was not in (ABSENT, None) and key != "model.pixel_range":
+                kept[key] = was
         elif key != "train.iterations":
             raise UserError(
                 f"{key} is {as_typed(was)} in {trial.path}, and {as_typed(value)} would put two "
                 f"recipes into one sweep. {NEW_SWEEP}"
             )
-    told = [
-        f"{key}={as_typed(value)}" for key, value in kept.items() if value not in (ABSENT, None)
-    ]
+    told = [f"{key}={as_typed(value)}" for key, value in kept.items()]
     notes = [f"As in {trial.path}, and not today's defaults: {' '.join(told)}"] * bool(told)
     return kept, notes
 

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wgan import checkpoint
+from wgan import UserError, checkpoint
 from wgan.data import DataInfo, Dataset, load_data
-from wgan.errors import UserError
 from wgan.parallel.launch import can_launch, launch
 from wgan.parallel.world import World
 from wgan.plan import Plan
