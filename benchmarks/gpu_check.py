@@ -14,7 +14,6 @@ import torch
 from wgan import UserError, checkpoint
 from wgan.machine import versions
 from wgan.parallel.devices import device_name, one_device
-from wgan.parallel.launch import can_launch
 from wgan.run.folder import RunFolder, read_checkpoint
 
 ROOT = Path(__file__).parent.parent
@@ -40,9 +39,7 @@ class Parts:
         return self._train_to_the_end("single")
 
     def ddp(self) -> str:
-        return (
-            self._train_to_the_end("ddp") if can_launch() else "Left out: ddp needs Linux or macOS."
-        )
+        return self._train_to_the_end("ddp")
 
     def tests(self) -> str:
         """Without a GPU, those of the stand-in accelerator."""

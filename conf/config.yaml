@@ -6,7 +6,7 @@ defaults:
   - model: sharp
   - data: mnist
   - experiment: null
-  - loss: gp  # after the experiment, since clip brings its own optimiser and rate
+  - loss: null  # after the experiment, since clip brings its own optimiser and rate
   - sweep: null
   # The run writes train.log and .hydra/ itself, once it knows that the folder is its own.
   - override hydra/job_logging: none
@@ -42,6 +42,7 @@ train:
   augment: []
 
 loss:
+  name: gp
   _target_: null
   penalty_weight: 2.0
   clip: null
@@ -63,7 +64,7 @@ data:
 log:
   every: 20
   sample_every: 200
-  evaluate_every: 300
+  evaluate_every: auto
   evaluate_samples: 10000
   feature_model: facebook/dinov2-small
   gradients: false
@@ -79,7 +80,7 @@ cuda:
 hydra:
   output_subdir: null
   callbacks:
-    wgan: {_target_: wgan.cli.sweep.Checks}
+    wgan: {_target_: wgan.cli.sweep.Hooks}
   hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
     root: {level: WARNING}
     loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}

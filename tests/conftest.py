@@ -12,6 +12,9 @@ from tests.harness import ROOT, Process, Result, arguments, free_port
 from wgan import stop
 from wgan.cli.main import main
 
+# CUDA counts its devices once, which must be before `on_the_cpu` hides them.
+torch.cuda.is_available()
+
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):

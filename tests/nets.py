@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import wgan
 
@@ -231,6 +232,11 @@ class PickyWorker(Critic):
         return super().forward(x)
 
 
+class Recomputing(Critic):
+    def features(self, x):
+        return checkpoint(super().features, x, use_reentrant=False)
+
+
 class Dead(Critic):
     def features(self, x):
         return (super().features(x) - 2).relu()
@@ -310,3 +316,48 @@ class Backing(Plain):
 class Bare(Plain):
     def generator(self, D, real, fake):
         return -D(fake)
+
+
+def SpectralTanh(latent_size):
+    sizes = [(latent_size, 8), (8, 8), (8, 784)]
+    layers = [nn.utils.spectral_norm(nn.Linear(*size, bias=False)) for size in sizes]
+    return nn.Sequential(*layers, nn.Tanh())
+
+
+class PowerIterating(Critic):
+    """Keeps its vector as a frozen parameter, and writes it through `.data`."""
+
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.u = nn.Parameter(torch.randn(4), requires_grad=False)
+
+    def forward(self, x):
+        matrix = self.conv.weight.flatten(1)
+        self.u.data = nn.functional.normalize((matrix @ (self.u @ matrix)).detach(), dim=0)
+        return super().forward(x) / (self.u.clone() @ matrix).norm()
+
+
+class Capturing(Generator):
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.first, self.rest = nn.Linear(latent_size, latent_size), lambda z: self.pixels(z)
+
+    def forward(self, z):
+        return self.rest(self.first(z)).sigmoid()
+
+
+def Asserting():
+    raise AssertionError("needs an even width")
+
+
+class Counting(Plain):
+    calls = 0
+
+    def critic(self, D, real, fake, eps):
+        self.calls += 1
+        return {"cost": D(fake) - D(real) * (1 + (self.calls % 4 == 0))}
+
+
+class Orphan(Plain):
+    def __init__(self):
+        self.weight = 1

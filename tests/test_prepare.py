@@ -143,3 +143,23 @@ def test_a_script_that_parses_its_arguments_is_named(start):
     result = start(*TRAIN, *arguments("model.critic._target_=my_script.Critic")).result()
     assert result.status == 1 and "my_script.py exits" in result.output, result.output
     assert "__main__" in result.output
+
+
+def test_the_range_is_found_behind_spectral_norm():
+    assert plan_of(net("generator", "SpectralTanh")).config.model.pixel_range == (-1, 1)
+
+
+def test_which_weights_are_seldom_used_does_not_depend_on_the_micro_batch():
+    heads = "model.conditional=true", net("critic", "Heads"), "train.batch_size=16"
+    found = [plan_of(*heads, f"parallel.micro_batch={n}").traits.unreached for n in (1, 4, 16)]
+    assert found[0] == found[1] == found[2] and len(found[0]["critic"]) == 20
+
+
+def test_a_layer_behind_a_lambda_counts_as_used():
+    assert plan_of(net("generator", "Capturing")).traits.unreached["generator"] == ()
+
+
+def test_a_counter_in_a_plain_attribute_is_named():
+    assert any(
+        "WARNING" in n and "attribute calls" in n for n in plan_of(own_loss("Counting")).notes
+    )

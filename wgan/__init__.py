@@ -5,6 +5,7 @@ Everything is imported late: torch takes seconds, and `--help` or a typo needs n
 
 from __future__ import annotations
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -47,4 +48,6 @@ def __getattr__(name: str) -> Any:
         from wgan.losses import Loss
 
         return Loss
+    if name == "networks":
+        return importlib.import_module("wgan.networks")
     raise AttributeError(f"module 'wgan' has no attribute {name!r}")

@@ -85,11 +85,14 @@ def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]
     """Call `make` with those of the offered keywords that it accepts."""
     keywords = accepted(make, offered)
     try:
-        return make(**keywords)
+        made = make(**keywords)
     except UserError as error:  # a shipped class names the keyword
         raise UserError(f"{section}.{error}") from None
-    except (TypeError, ValueError) as error:
+    except Exception as error:  # the user's code
         raise UserError(
             f"{section}: {getattr(make, '__name__', make)} cannot be built from {keywords}: "
-            f"{error}. To add a keyword, write +{section}.NAME=VALUE."
+            f"{error!r}. To add a keyword, write +{section}.NAME=VALUE."
         ) from None
+    if hasattr(made, "named_modules") and not hasattr(made, "training"):
+        raise UserError(f"{section}: {type(made).__name__}.__init__ must call super().__init__().")
+    return made

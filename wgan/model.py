@@ -29,11 +29,14 @@ PIXELS_AT_ONCE = 200_000
 class UnitGenerator(nn.Module):
     """A generator whose pixels are in [0, 1], whatever range it was trained in."""
 
-    def __init__(self, generator: Adapter, pixel_range: tuple[float, float]) -> None:
+    def __init__(
+        self, generator: Adapter, pixel_range: tuple[float, float], conditional: bool
+    ) -> None:
         super().__init__()
-        self.generator, self.pixel_range = generator, pixel_range
+        self.generator, self.pixel_range, self.conditional = generator, pixel_range, conditional
 
     def forward(self, latents: Tensor, labels: Tensor | None = None) -> Tensor:
+        _check_labels(labels, self.conditional)
         low, high = self.pixel_range
         return ((self.generator(latents, labels) - low) / (high - low)).clamp(0, 1).contiguous()
 
@@ -41,15 +44,25 @@ class UnitGenerator(nn.Module):
 class UnitCritic(nn.Module):
     """A critic that takes such pixels."""
 
-    def __init__(self, critic: Adapter, pixel_range: tuple[float, float]) -> None:
+    def __init__(
+        self, critic: Adapter, pixel_range: tuple[float, float], conditional: bool
+    ) -> None:
         super().__init__()
-        self.critic, self.pixel_range = critic, pixel_range
+        self.critic, self.pixel_range, self.conditional = critic, pixel_range, conditional
         for weight in critic.parameters():  # a `view` in its forward needs the stock layout
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
+        _check_labels(labels, self.conditional)
         low, high = self.pixel_range
         return self.critic((images * (high - low) + low).contiguous(), labels)
+
+
+def _check_labels(labels: Tensor | None, conditional: bool) -> None:
+    if conditional and labels is None:
+        raise UserError("this model is conditional: give labels (int64, N) as a second argument.")
+    if labels is not None and not conditional:
+        raise UserError("this model takes no labels: train with model.conditional=true for that.")
 
 
 class Model:
@@ -64,7 +77,7 @@ class Model:
         slice_size: int | None,
     ) -> None:
         """`critic` is called when it is first needed, since its class may need consent."""
-        self.generator = UnitGenerator(generator, config.pixel_range).eval()
+        self.generator = UnitGenerator(generator, config.pixel_range, config.conditional).eval()
         self._make_critic, self._shipped = critic, generator.shipped
         self.data, self.latent_size, self.slice_size = data, config.latent_size, slice_size
         self.classes = tuple(data.classes) if config.conditional else ()
@@ -76,8 +89,9 @@ class Model:
 
     @cached_property
     def critic(self) -> nn.Module:
-        critic = UnitCritic(self._make_critic(), self.generator.pixel_range)
-        return critic.to(self.weight.device).eval()
+        with torch.inference_mode(False):  # whatever the first caller is in the middle of
+            critic = UnitCritic(self._make_critic(), self.generator.pixel_range, bool(self.classes))
+            return critic.to(self.weight).eval()
 
     @property
     def weight(self) -> Tensor:

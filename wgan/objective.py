@@ -60,6 +60,8 @@ class BoundCritic:
     inner_scale: float = 1.0
 
     def __call__(self, x: Tensor) -> Tensor:
+        if self.labels is not None and x.shape[0] != self.labels.shape[0]:
+            raise ValueError("D has one label for each sample. For two sets, use D.both(a, b).")
         return self.networks.score(x, self.labels)
 
     def both(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,8 @@ class Traits:
     reasons: tuple[str, ...]  # why the way that the batch is split would change the result
     faults: tuple[str, ...]  # what no slices can make repeat
     batch_norm: bool
-    channels_last: bool  # the critic gives the same in that layout
+    shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
+    channels_last: bool  # and in that layout
     one_pass: bool  # and for real and fake images together
     unreached: dict[str, tuple[str, ...]]  # for each network, weights that few samples use or none
 

@@ -30,8 +30,8 @@ def prepare(
     """
     if config.model.conditional and len(data.classes) < 2:
         raise UserError(
-            "model.conditional=true needs two classes or more: give the images labels, as by "
-            "putting each in a subfolder of data.root that is named for its class."
+            "model.conditional=true needs two classes or more: give each image one whole number "
+            "or name, as by a subfolder of data.root, `labels` in a .npz, or (image, label) pairs."
         )
     if saved is None:
         config = _without_our_keywords(config, chosen)
@@ -64,7 +64,7 @@ def set_up(
     if initial:
         parts = nn.ModuleDict({role: getattr(networks, role).network for role in ROLES})
         parts.load_state_dict(initial, strict=False)
-    if config.loss.tuned:
+    if config.loss.tuned and plan.traits.shortcut:
         networks.tune(plan.traits.channels_last, plan.traits.one_pass)
     gan = Gan(plan, data, networks, layout)
     try:
@@ -167,7 +167,7 @@ def _with_pixel_range(
     if not new:
         return config, [f"WARNING: {fact}, unlike this run's real images. A new run gets {right}."]
     if "model.pixel_range" in chosen:
-        raise UserError(f"{fact}, so real images must be too. Leave the key out, or set {right}.")
+        raise UserError(f"{fact}, so real images must be too. Set {right}.")
     model = config.model.replace(pixel_range=tuple(map(float, found)))
     return config.replace(model=model), [f"Real images get {right}, since {fact}"]
 
@@ -235,7 +235,15 @@ def _notes(plan: Plan, networks: Networks, data: DataInfo) -> Iterator[str]:
         yield f"The loss is {config.loss.name} (wgan.losses.{type(networks.loss).__name__})"
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."
-    yield f"Penalty path: {'tuned' if config.loss.tuned else 'plain, since loss.tuned is false'}"
+    if config.loss.tuned and traits.shortcut:
+        yield "Penalty path: tuned"
+    else:
+        why = (
+            "the critic does not work with swapped operations"
+            if config.loss.tuned
+            else "loss.tuned is false"
+        )
+        yield f"Penalty path: plain, since {why}"
     for role, names in traits.unreached.items():
         if names:
             yield f"In the {role}, these train only when a sample uses them: {', '.join(names)}"

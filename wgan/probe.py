@@ -6,6 +6,7 @@ A mistake in the user's code becomes an error here, before any run folder is wri
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeGuard
 
 import torch
@@ -29,13 +30,13 @@ Pass = Callable[..., Tensor]  # (module, *inputs) to a row for each sample
 
 def probe(networks: Networks, config: Config, data: DataInfo, count: int) -> Traits:
     """`count`: the samples in a pass."""
+    unreached = {
+        role: _seldom(role, getattr(networks, role), example(role, config.model, data, 2), count)
+        for role in ROLES
+    }
     networks = _stirred(networks)
     z, labels = example("generator", config.model, data, count)
     x, _ = example("critic", config.model, data, count)
-    unreached = {
-        "generator": unreached_weights("generator", networks.generator, z, labels),
-        "critic": unreached_weights("critic", networks.critic, x, labels),
-    }
     if config.log.gradients:
         _require_called(networks.generator, z, labels)
         _require_called(networks.critic, x, labels)
@@ -60,16 +61,25 @@ def probe(networks: Networks, config: Config, data: DataInfo, count: int) -> Tra
         # With a critic that has no habits of its own.
         "loss": _examine(_with_plain_critic(networks, data), _both_costs, (*pair, None)),
     }
-    critic, plain = found["critic"], _outputs(networks.critic, Adapter.__call__, (x, labels))
-    tuned = copy_of(networks)
-    tuned.tune(channels_last=True, one_pass=True)
+    critic = found["critic"]
+
+    def agrees(channels_last: bool) -> bool:
+        tuned = copy_of(networks)
+        tuned.tune(channels_last, one_pass=False)
+        run = partial(_critics_gradients, second=differentiates)
+        return _gives(_outputs(networks, run, (x, labels)), tuned, run, (x, labels), 1e-2)
+
+    # Random numbers fill a tensor in memory order, so the layout would change their places.
+    channels_last = networks.critic.shipped or (
+        not (critic.random or critic.faults) and agrees(True)
+    )
     return Traits(
         random=any(habits.random for habits in found.values()),
         reasons=tuple(f"the {who} {what}" for who in found for what in found[who].reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         batch_norm=has_norms,
-        # Random numbers fill a tensor in memory order, so the layout would change their places.
-        channels_last=not critic.random and _gives(plain, tuned, Networks.score, (x, labels)),
+        shortcut=channels_last or (not critic.faults and agrees(False)),
+        channels_last=channels_last,
         one_pass=not (critic.reasons or critic.faults or critic_norms),
         unreached=unreached,
     )
@@ -82,19 +92,43 @@ def batch_norms(network: nn.Module) -> list[str]:
 
 def unreached_weights(role: str, network: Adapter, x: Tensor, y: Tensor | None) -> tuple[str, ...]:
     """The trainable weights that this input's output does not depend on."""
-    network = copy_of(network)
-    weights = {name: w for name, w in network.network.named_parameters() if w.requires_grad}
-    output = network(x, y)
+    subject = copy_of(network)
+    # In a copy, a lambda that has captured `self` still reaches the original's weights.
+    both = *subject.network.named_parameters(), *network.network.named_parameters()
+    weights = {weight: name for name, weight in both if weight.requires_grad}
+    output = subject(x, y)
     if not (weights and output.requires_grad):
         raise UserError(f"model.{role}: its output depends on no trainable weight.")
     try:
-        gradients = torch.autograd.grad(output.sum(), list(weights.values()), allow_unused=True)
+        gradients = torch.autograd.grad(output.sum(), list(weights), allow_unused=True)
     except RuntimeError as error:
         raise UserError(
             f"model.{role} cannot be differentiated. If its forward calls backward(), use "
             f"torch.autograd.grad there instead. PyTorch says: {error}"
         ) from None
-    return tuple(name for name, grad in zip(weights, gradients, strict=True) if grad is None)
+    used = {n for n, grad in zip(weights.values(), gradients, strict=True) if grad is not None}
+    return tuple(name for name in dict.fromkeys(weights.values()) if name not in used)
+
+
+def _seldom(
+    role: str, network: Adapter, two: tuple[Tensor, Tensor | None], count: int
+) -> tuple[str, ...]:
+    """The weights that one of two samples does not use. They get no decay while unused, so the
+    answer must not depend on `count`: each pass holds copies of one sample."""
+    (x, y), missed = two, []
+    for rows in [0] * count, [1] * count:
+        seed_globals(0)
+        missed += unreached_weights(role, network, x[rows], y if y is None else y[rows])
+    return tuple(dict.fromkeys(missed))
+
+
+class _Saturated(TorchFunctionMode):
+    """Drives tanh and sigmoid to their bounds, where spectral norm undoes larger weights."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and getattr(func, "__name__", "") in ("tanh", "sigmoid", "hardtanh"):
+            args = 1e6 * args[0], *args[1:]
+        return func(*args, **(kwargs or {}))
 
 
 @torch.no_grad()
@@ -106,7 +140,8 @@ def output_range(generator: Adapter, z: Tensor, y: Tensor | None) -> tuple[float
     for spread in 0.1, 0.3, 1.0, 1.0, 3.0, 3.0, 10.0:
         for weight in subject.parameters():
             weight.copy_(spread * torch.randn(weight.shape, generator=source))
-        with suppress(RuntimeError, ValueError):  # the user's layers may not take such weights
+        # The user's layers may not take such weights.
+        with suppress(RuntimeError, ValueError), _Saturated():
             pixels = subject(z, y)
             pixels = pixels[pixels.isfinite()]
             low, high = min(low, float(pixels.min())), max(high, float(pixels.max()))
@@ -122,6 +157,8 @@ def require_capturable(networks: Networks, config: Config, batches: list[Batch])
         with meta:
             for role, batch in zip(("critic", "generator"), batches, strict=True):
                 Objective(subject, role, config).terms(batch.to(meta))
+            with torch.no_grad():
+                subject.loss.constrain(list(subject.critic.parameters()))
     except Exception as error:  # the user's code
         cause = str(error).partition("\n")[0]
         raise UserError(
@@ -180,6 +217,17 @@ def _costs(
 
 def _both_costs(networks: Networks, *inputs: Any) -> Tensor:
     return torch.stack([terms["cost"] for _, terms in _costs(networks, *inputs)], 1)
+
+
+def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: bool) -> Tensor:
+    """Its scores, and its weights' gradient, also through a penalty if `second`."""
+    D, weights = BoundCritic(networks, y), networks.critic.parameters()
+    scores, slope = D.with_gradient(x) if second else (D(x), x)
+    trained = [weight for weight in weights if weight.requires_grad]
+    found = torch.autograd.grad(
+        scores.sum() + slope.square().sum(), trained, materialize_grads=True
+    )
+    return torch.cat([part.flatten() for part in (scores, *found)])
 
 
 def _with_plain_critic(networks: Networks, data: DataInfo) -> Networks:
@@ -265,7 +313,10 @@ def _examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Habits:
     for name, buffer in before.items():
         subject.get_buffer(name).data = buffer.clone()
     seed_globals(0)
-    if not torch.allclose(output, run(subject, *inputs), 0, 0, equal_nan=True):
+    numbers, again = _plain_numbers(subject), run(subject, *inputs)
+    if counters := sorted(name for name, _ in _plain_numbers(subject) - numbers):
+        habits.faults.append(f"counts in the plain attribute {counters[0]}. Keep it in a buffer.")
+    elif not torch.allclose(output, again, 0, 0, equal_nan=True):
         habits.faults.append(
             "gives another result each time, from the same weights, buffers and seeds. Keep its "
             "state in buffers, and draw from the global generators, without the clock."
@@ -273,6 +324,11 @@ def _examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Habits:
     elif not habits.random and _mixes(module, run, inputs, output.detach()):
         habits.reasons.append("mixes samples")
     return habits
+
+
+def _plain_numbers(module: nn.Module) -> set[tuple[str, float]]:
+    pairs = (pair for layer in module.modules() for pair in vars(layer).items())
+    return {(name, value) for name, value in pairs if isinstance(value, int | float)}
 
 
 def _mixes(module: nn.Module, run: Pass, inputs: Inputs, output: Tensor) -> bool:
@@ -298,9 +354,11 @@ def _outputs(module: nn.Module, run: Pass, inputs: Inputs) -> Tensor:
     return run(copy_of(module), *inputs).detach()
 
 
-def _gives(expected: Tensor, module: nn.Module, run: Pass, inputs: Inputs) -> bool:
+def _gives(
+    expected: Tensor, module: nn.Module, run: Pass, inputs: Inputs, share: float = 1e-4
+) -> bool:
     try:
         found = _outputs(module, run, inputs)
     except Exception:  # the user's code, which has worked on the first pass
         return False
-    return bool((found - expected).abs().max() <= 1e-4 * (expected.abs().max() + 1e-2))
+    return bool((found - expected).abs().max() <= share * (expected.abs().max() + 1e-2))

@@ -44,7 +44,8 @@ def configure_for_use() -> None:
 
 @contextmanager
 def restored() -> Iterator[None]:
-    """Undo `configure` and all seeding afterwards. The allocator cannot be asked, and stays."""
+    """Set the caller's inference mode and autocast aside, and undo `configure` and all seeding
+    afterwards. The allocator cannot be asked, and stays."""
     backends, cuda, cudnn = torch.backends, torch.backends.cuda, torch.backends.cudnn
     used = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with ExitStack() as undo:
@@ -71,6 +72,10 @@ def restored() -> Iterator[None]:
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         if used:
             undo.callback(torch.cuda.set_device, torch.cuda.current_device())
+        undo.enter_context(torch.inference_mode(False))
+        for kind in "cpu", "cuda":
+            undo.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+            torch.set_autocast_enabled(kind, False)
         yield
 
 

@@ -17,5 +17,3 @@ train:
   augment: []
 loss:
   penalty_weight: 10.0
-log:
-  evaluate_every: 1000

@@ -21,6 +21,5 @@ loss:
   penalty_weight: 10.0
 log:
   sample_every: 1000
-  evaluate_every: 2000
 checkpoint:
   every: 2000

@@ -7,7 +7,6 @@ train:
 log:
   every: 10
   sample_every: 20
-  evaluate_every: 10
   evaluate_samples: 200
 checkpoint:
   every: 20

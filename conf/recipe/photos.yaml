@@ -7,5 +7,3 @@ train:
   augment: [flip, color, shift]
 loss:
   penalty_weight: 5.0
-log:
-  evaluate_every: 400

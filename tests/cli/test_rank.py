@@ -11,6 +11,7 @@ import wgan as package
 from tests.harness import arguments, config_of, summary
 from wgan.cli.main import main
 from wgan.config import to_dict
+from wgan.run.ranking import best_run
 
 
 def write_run(folder, *overrides, distance=1.0, error=0.1, **about):
@@ -90,3 +91,21 @@ def test_a_sweeps_folder_means_its_best_run(wgan):
 def test_the_version(wgan):
     expected = f"wgan {package.__version__}, torch {torch.__version__.partition('+')[0]}"
     assert wgan("--version").output.startswith(expected)
+
+
+def test_a_seed_that_was_run_twice_counts_once(rank):
+    for name, seed, distance in ("a", 0, 4), ("b", 0, 4), ("c", 1, 6):
+        write_run(f"sweep/{name}", f"seed={seed}", distance=distance)
+    (row,) = json.loads(rank("sweep", "--json"))
+    assert row["figures"]["frechet_distance_train"]["mean"] == 5
+    assert row["figures"]["frechet_distance_train"]["error"] == pytest.approx(1)
+
+
+def test_the_best_run_is_in_the_best_row_and_figures_must_compare():
+    for rate, distances in {1e-3: (1, 20), 2e-3: (6, 5)}.items():
+        for seed, distance in enumerate(distances):
+            write_run(f"sweep/{rate}_{seed}", f"train.lr={rate}", f"seed={seed}", distance=distance)
+    assert best_run(Path("sweep"))[0].path.name == "0.002_1"
+    write_run("sweep/fewer", "log.evaluate_samples=50")
+    with pytest.raises(package.UserError, match="do not compare"):
+        best_run(Path("sweep"))

@@ -77,6 +77,12 @@ AS_FOUND = {
         lambda p: tifffile.imwrite(p, DIM.transpose(2, 0, 1), photometric="rgb"),
     ),
     "float_colour.tif": (COLOUR, lambda p: tifffile.imwrite(p, COLOUR / 7 - 9, photometric="rgb")),
+    "infrared.tif": (
+        COLOUR,
+        lambda p: tifffile.imwrite(
+            p, np.dstack([DIM, DIM[..., 0]]), photometric="rgb", extrasamples=[0]
+        ),
+    ),
     "white_is_0.tif": (GREY, lambda p: tifffile.imwrite(p, ~DIM[..., 0], photometric="miniswhite")),
     "one_bit.png": ((GREY > 99) * np.uint8(255), Image.fromarray(GREY > 99).save),
 }

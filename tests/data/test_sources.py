@@ -40,14 +40,22 @@ def folder():
         PICTURES / np.float32(255),
         FIRST / 127.5 - 1,
         PICTURES.astype(np.int64),
+        np.pad(PICTURES.astype(np.uint16) * 16, [(0, 0)] * 3 + [(0, 1)], constant_values=4095),
         np.asfortranarray(FIRST),
     ],
 )
-@pytest.mark.parametrize("labels", [LABELS, LABELS[:, None].astype(float), LABELS.astype(str)])
+@pytest.mark.parametrize(
+    "labels", [LABELS, LABELS[:, None].astype(float), LABELS.astype(bytes), np.eye(2)[LABELS]]
+)
 def test_an_array_in_any_form(folder, images, labels):
     np.savez_compressed("a.npz", images=images, labels=labels)
     found = load("data=array", "data.root=a.npz")
     assert (found.info.fingerprint, found.info.classes) == (folder.info.fingerprint, ("0", "1"))
+
+
+def test_a_nearly_black_set_gets_a_warning():
+    np.save("masks.npy", PICTURES % 2)
+    assert "nearly black, from 0 to 1 of 255" in load("data=array", "data.root=masks.npy").notes[-1]
 
 
 def test_an_array_without_channels_is_mapped_and_not_read(monkeypatch):
@@ -100,6 +108,20 @@ def alone(count=12):
     return torch.tensor(FIRST[:count])
 
 
+class Reusing:
+    """It fills one array for every item, and its `classes` are no names."""
+
+    classes = 2
+    buffer = np.empty_like(PICTURES[0])
+
+    def __len__(self):
+        return len(PICTURES)
+
+    def __getitem__(self, index):
+        self.buffer[:] = PICTURES[index]
+        return self.buffer, LABELS[index]
+
+
 def texts():
     return ["a cat"]
 
@@ -114,6 +136,7 @@ def stream():
         f"{__name__}.pairs",
         f"{__name__}.dicts",
         f"{__name__}.tensors",
+        f"{__name__}.Reusing",
         "torchvision.datasets.ImageFolder data.root=images",
     ],
 )

@@ -99,7 +99,9 @@ def gradients(critic, loss, real, layout):
 def test_tuned_equals_plain_for_any_critic_and_loss(seed):
     choose = random.Random(seed).choice
     torch.manual_seed(seed)
-    real = torch.rand(3, choose([1, 3]), choose([27, 30]), choose([28, 33]), dtype=torch.float64)
+    real = torch.rand(
+        1 + seed % 2, choose([1, 3]), choose([27, 30]), choose([28, 33]), dtype=torch.float64
+    )
     critic, loss = RandomCritic(choose, real.shape[1]).double(), LOSSES[seed % len(LOSSES)]
     plain = gradients(critic, loss, real, None)
     for layout in "channels last", "stock":
@@ -131,6 +133,20 @@ def test_a_users_critic_gets_every_quick_way_that_is_safe():
     )
     assert viewing.channels_last and viewing.one_pass
     assert not mixing.one_pass and not (dropping.one_pass or dropping.channels_last)
+
+
+def test_instance_norm_before_a_convolution_on_one_sample():
+    torch.manual_seed(0)
+    layers = nn.Conv2d(3, 20, 3), nn.InstanceNorm2d(20), nn.Conv2d(20, 20, 3), nn.Tanh()
+    critic = nn.Sequential(*layers, nn.Flatten(), nn.Linear(320, 1)).double()
+    given = critic, losses.GradientPenalty(1), torch.rand(1, 3, 8, 8).double()
+    for layout in "channels last", "stock":
+        assert gap(gradients(*given, None), gradients(*given, layout)) < 1e-10
+
+
+def test_a_critic_that_recomputes_its_layers_takes_the_plain_path(train):
+    log = (train(net("critic", "Recomputing")) / "train.log").read_text()
+    assert "Penalty path: plain, since the critic does not work" in log
 
 
 class Convolutions(TorchDispatchMode):

@@ -38,6 +38,7 @@ EXPERIMENTS = {
     "noise and dropout": (*SLICED, net("generator", "QuietlyNoisy"), net("critic", "Dropping")),
     "python's and numpy's": (*SLICED, net("generator", "NoisyByOthers"), own_loss("InstanceNoise")),
     "buffers": (*SLICED, net("generator", "Reassigning"), "model.critic.norm=spectral"),
+    "a frozen parameter": (*SLICED, net("critic", "PowerIterating")),
     "mixing": (*SLICED, net("critic", "Grouping")),
     "a mixing loss": (*SLICED, own_loss("Averaged")),
     "a loss with a buffer": (*SLICED, own_loss("Anchored")),

@@ -54,7 +54,8 @@ def test_it_trains_as_the_command_does_and_leaves_the_caller_as_it_was(train):
 
 
 @pytest.mark.parametrize(
-    "words", [("-m", "seed=0"), ("seed=0,1",), ("sweep=optuna",), ("nonsense",), (["a"],)]
+    "words",
+    [("-m", "seed=0"), ("seed=0,1",), ("sweep=optuna",), ("nonsense",), ("model=1",), (["a"],)],
 )
 def test_bad_input_is_a_user_error(words):
     with pytest.raises(wgan.UserError):
@@ -72,6 +73,16 @@ def test_ctrl_c_saves_and_raises_and_the_next_call_goes_on(monkeypatch):
     assert wgan.train(*words).summary["iteration"] == 9
 
 
+def test_the_callers_inference_mode_and_autocast_do_not_reach_the_run(train):
+    with torch.inference_mode(), torch.autocast("cpu"):
+        model = wgan.train(*arguments())
+        model.critic(torch.zeros(2, 1, 28, 28))
+        assert torch.is_inference_mode_enabled() and torch.is_autocast_enabled("cpu")
+    assert gap(state(train()), state(model.run)) == 0
+    images = torch.rand(2, 1, 28, 28, requires_grad=True)
+    assert torch.autograd.grad(model.critic(images).sum(), images)[0].any()
+
+
 def test_the_networks_are_ordinary_modules():
     model = wgan.train(*arguments("model=photo", "model.conditional=true"))
     z, labels = torch.randn(3, model.latent_size, requires_grad=True), torch.tensor([1, 2, 3])
@@ -83,6 +94,8 @@ def test_the_networks_are_ordinary_modules():
     assert all(
         w.grad is not None for w in (*model.generator.parameters(), *model.critic.parameters())
     )
+    with pytest.raises(wgan.UserError, match="label"):
+        model.generator(z)
     assert model.generator.to("meta")(z.to("meta"), labels.to("meta")).is_meta
 
 

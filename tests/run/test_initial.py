@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -56,3 +57,19 @@ def test_weights_that_do_not_fit_are_named(train, refused):
         "weights are for wgan.networks.WideGenerator", "train", *arguments("init=parent", *other)
     )
     refused("nowhere does not exist", "train", *arguments("init=nowhere"))
+
+
+@pytest.mark.parametrize("recipe", ["digits", "photos"])
+@pytest.mark.parametrize("gains", [True, False])
+def test_labels_may_come_or_go_and_the_rest_is_kept(train, recipe, gains):
+    parent = last(train(f"experiment={recipe}", f"model.conditional={not gains}", folder="parent"))
+    child = last(train(f"experiment={recipe}", f"model.conditional={gains}", *STILL))
+    for role, source in ("critic", "critic"), ("generator", "averaged_generator"):
+        for name, weight in parent[source].items():
+            if not re.search("codes|by_class|directions|offsets", name):
+                start = weight.flatten()[:14]  # of the first dense layer, only the latent's columns
+                assert any(
+                    w.numel() >= len(start)
+                    and (w.flatten()[: len(start)] - start).abs().max() < 1e-6
+                    for w in child[role].values()
+                ), name

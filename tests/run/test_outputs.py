@@ -113,3 +113,10 @@ def test_the_real_tensorboard_has_the_overview(train, tensorboard):
             f"quality/{name}_real",
         ]
     assert len(tags) == 2 * (len(charts) - 2)
+
+
+def test_by_default_a_short_run_gets_a_curve_and_ends_with_all_samples(train, wgan):
+    run = train("train.iterations=30", "log.evaluate_every=auto", "log.evaluate_samples=300")
+    assert [step for step, _ in curve(run, "quality/frechet_distance")] == [10, 20, 30]
+    printed = wgan("evaluate", run, "--json").output
+    assert str(summary(run)["quality"]["frechet_distance"])[:5] in printed

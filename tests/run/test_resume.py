@@ -299,3 +299,27 @@ def test_a_shipped_value_that_has_changed_is_no_edit(train, words):
     train(*words.split(), "resume=auto", "train.iterations=5")
     before["train"]["iterations"], before["resume"] = 5, "auto"
     assert last(run)["config"] == before
+
+
+@pytest.mark.parametrize(
+    ("edit", "key"),
+    [("loss: {name: lp}", "loss.name"), ("defaults: [override /model: fast]", "model.")],
+)
+def test_an_edit_of_a_choice_in_the_users_experiment_is_refused(wgan, refused, edit, key):
+    Path("experiment").mkdir()
+    file, head = Path("experiment/mine.yaml"), "# @package _global_\nseed: 1\n"
+    words = ("train", "-cd", ".", *arguments("experiment=mine", "resume=auto", "hydra.run.dir=run"))
+    file.write_text(head)
+    assert wgan(*words).status == 0
+    file.write_text(f"{head}{edit}\n")
+    refused(f"{key}.*another experiment", *words)
+
+
+def test_a_failed_extension_leaves_the_finished_run_to_be_had_again(train, wgan):
+    run = train()
+    before, costs = state(run), curve(run, "cost/D")
+    result = wgan("train", f"resume={run}", "train.iterations=9", "train.lr=1e30", "device=cpu")
+    assert result.status == 3
+    assert wgan("train", f"resume={run}", "device=cpu").status == 0
+    assert summary(run)["status"] == "finished" and summary(run)["iteration"] == 4
+    assert gap(before, state(run)) == 0 and curve(run, "cost/D") == costs

@@ -93,7 +93,7 @@ def _print_table(records: list[dict[str, Any]], keys: list[str], names: list[str
         if names:
             row |= {"error": cell(figures.get(names[0]), "error"), "row": str(number)}
             row["ties_with"] = _spans(record["ties_with"]) or "-"
-        if len({seed for each in records for seed in each["seeds"]}) > 1:
+        if any(each["seeds"] != records[0]["seeds"][:1] for each in records):
             row |= {"count": str(record["count"]), "seed": ",".join(map(str, record["seeds"]))}
         table.append(row | {"status": record["status"]})
     print_table([list(table[0]), *(list(row.values()) for row in table)])
@@ -149,18 +149,7 @@ def _notes(runs: list[Run], records: list[dict[str, Any]], criterion: str | None
             yield f"{run.folder.path} has no {criterion if run.quality else 'figures'}. {RESUME}"
         elif criterion and scored != done:
             yield f"{run.folder.path} was last scored at iteration {scored} of {done}. {RESUME}"
-
-    def yardstick(run: Run) -> tuple[Any, ...]:
-        pretrained = run.config.get("data.name") != "mnist" and criterion != "sliced_wasserstein"
-        keys = (
-            "data.size",
-            "data.channels",
-            "log.evaluate_samples",
-            *["log.feature_model"] * pretrained,
-        )
-        return run.summary.get("data"), *(str(run.config.get(key)) for key in keys)
-
-    if len({yardstick(run) for run in runs if run.quality}) > 1:
+    if not ranking.comparable(runs):
         yield (
             "These runs differ in data, log.evaluate_samples or log.feature_model, "
             "so their figures do not compare."

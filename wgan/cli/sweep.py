@@ -23,8 +23,11 @@ from wgan.terminal import excuse_lost_output
 HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
 
 
-class Checks(Callback):
-    """They exit, since Hydra would turn an exception into a warning. Every rank makes them."""
+class Hooks(Callback):
+    """Hydra makes this object, so what the command tells it, and it the command, is on the class.
+
+    Its checks exit, since Hydra would turn an exception into a warning. Every rank makes them.
+    """
 
     command = Command(())
     new_folders: ClassVar[list[Path]] = []  # those that Hydra is about to make for one run
@@ -33,7 +36,7 @@ class Checks(Callback):
     finishable = False  # whether `resume=auto` would finish the sweep
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        Checks.new_folders = files.missing_folders(Path(str(config.hydra.run.dir)).absolute())
+        Hooks.new_folders = files.missing_folders(Path(str(config.hydra.run.dir)).absolute())
         if _named_folders() == {"hydra.sweep.dir"}:
             _no_effect("hydra.sweep.dir", "this is one run. Add -m, or set hydra.run.dir")
 
@@ -56,8 +59,8 @@ class Checks(Callback):
                 path.unlink(missing_ok=True)
         sources = {word for word in self.command.overrides if key_of(word) == "resume"}
         from_scratch = sources <= {"resume=auto"} and config.get("resume") in (None, "auto")
-        Checks.finishable = from_scratch and not is_search(config.hydra)
-        Checks.sweep, Checks.new_sweep = folder, files.missing_folders(folder)
+        Hooks.finishable = from_scratch and not is_search(config.hydra)
+        Hooks.sweep, Hooks.new_sweep = folder, files.missing_folders(folder)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         if not is_search(config.hydra) or stop.received():
@@ -76,20 +79,22 @@ class Checks(Callback):
 @contextmanager
 def watching(command: Command) -> Iterator[None]:
     """Around Hydra. A stopped sweep says how it goes on, and a refused one leaves nothing."""
-    Checks.command, Checks.new_folders, Checks.sweep, stopped = command, [], None, False
+    Hooks.command, Hooks.new_folders, Hooks.sweep, stopped = command, [], None, False
     try:
         yield
     except (KeyboardInterrupt, SystemExit) as end:
         stopped = not isinstance(end, SystemExit) or end.code in [128 + n for n in stop.signals()]
         raise
     finally:
-        if Checks.sweep and Checks.finishable and (stopped or stop.received()):
-            folder = shlex.quote(quoted(f"hydra.sweep.dir={Checks.sweep}"))
+        if Hooks.sweep and Hooks.finishable and (stopped or stop.received()):
+            folder = shlex.quote(quoted(f"hydra.sweep.dir={Hooks.sweep}"))
             _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
-        elif Checks.sweep and Checks.new_sweep and not any(Checks.sweep.glob("*/")):
-            with suppress(OSError), files.no_empty_folders(Checks.sweep, Checks.new_sweep):
-                for name in (*HYDRAS_FILES, "data.json"):
-                    (Checks.sweep / name).unlink(missing_ok=True)
+        elif Hooks.sweep and Hooks.new_sweep and not any(Hooks.sweep.glob("*/")):
+            from wgan.run.sweep import DATA_FILE  # late, since it imports torch
+
+            with suppress(OSError), files.no_empty_folders(Hooks.sweep, Hooks.new_sweep):
+                for name in (*HYDRAS_FILES, DATA_FILE):
+                    (Hooks.sweep / name).unlink(missing_ok=True)
 
 
 def check_words(command: Command) -> None:
@@ -185,7 +190,7 @@ def _choices(override: Override) -> list[str]:
 
 
 def _named_folders() -> set[str]:
-    return set(map(key_of, Checks.command.overrides)) & {"hydra.run.dir", "hydra.sweep.dir"}
+    return set(map(key_of, Hooks.command.overrides)) & {"hydra.run.dir", "hydra.sweep.dir"}
 
 
 def _no_effect(override: str, reason: str) -> None:

@@ -125,7 +125,7 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
     swept = sweep.swept_keys(command, runtime) if runtime.mode == RunMode.MULTIRUN else None
     numbered = swept is not None and sweep.is_numbered(runtime)
     named = swept is not None or is_named(unresolved)
-    with files.no_empty_folders(folder, sweep.Checks.new_folders if swept is None else [folder]):
+    with files.no_empty_folders(folder, sweep.Hooks.new_folders if swept is None else [folder]):
         if not named and not is_first_rank():
             folder.rmdir()  # at once, in case this worker is killed
         searched = [word for word in command.overrides if word.startswith("hydra.searchpath")]

@@ -27,13 +27,17 @@ from wgan import UserError
 from wgan.config.source import CONF, PATH_KEYS, FileConfigSource, is_saved, our_source
 from wgan.config.validate import flatten, unknown_key
 
-# Any other file in these folders of conf/ is the user's own.
+# Any other file, also in conf/, is the user's own.
 SHIPPED = {
+    "": ("config",),
+    "loss": ("clip", "gp", "lp", "r1", "r3gan"),
+    "parallel": ("ddp", "dp", "single"),
+    "recipe": ("photos",),
+    "sweep": ("optuna", "side_by_side"),
     "data": ("array", "cifar10", "dataset", "fashion_mnist", "folder", "mnist"),
     "experiment": ("digits", "large_batch", "paper", "paper_cifar10", "photos", "smoke"),
     "model": ("deep", "fast", "paper", "photo", "resnet", "sharp", "wide"),
 }
-MODEL_TARGETS = ("model.generator._target_", "model.critic._target_")
 Owner = Literal["shipped", "user", "run"]
 
 
@@ -76,7 +80,10 @@ class Composed:
 
     @cached_property
     def own_files(self) -> dict[str, list[str]]:
-        return {file.name: list(file.keys) for file in self.files if file.owner != "shipped"}
+        """If any file is the user's: the keys of each. A resume finds edits by them."""
+        if all(file.owner == "shipped" for file in self.files):
+            return {}
+        return {file.name: list(file.keys) for file in self.files}
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,8 @@ class Command:
     def for_hydra(self) -> list[str]:
         """Its command line."""
         flags = [f"--config-path={self.path}", f"--config-name={self.name}"]
-        flags += [f"--config-dir={self.directory}"] * bool(self.directory)
+        if self.directory:
+            flags.append(f"--config-dir={self.directory}")
         return [*flags, *self._supplied(), *self.overrides, *self.flags]
 
     def compose(self, overrides: Sequence[str] | None = None) -> Composed:
@@ -143,9 +151,12 @@ class Command:
                     "command-line", f"file://{self.directory}", SearchPathQuery("schema")
                 )
             loader = ConfigLoaderImpl(search_path)
-            config = loader.load_configuration(
-                self.name, ["hydra.job.name=wgan", *words], RunMode.RUN
-            )
+            try:
+                config = loader.load_configuration(
+                    self.name, ["hydra.job.name=wgan", *words], RunMode.RUN
+                )
+            except ValueError as error:  # as for a group that is given a number
+                raise UserError(f"{str(error).rstrip('.')}. --help lists the groups.") from None
             defaults = loader.compute_defaults_list(self.name, words, RunMode.RUN).defaults
             ours = [d for d in defaults if not str(d.config_path).startswith("hydra/")]
             _, repository = loader._parse_overrides_and_create_caching_repo(self.name, words)
@@ -256,7 +267,7 @@ def _file(repository: IConfigRepository, name: str, package: str) -> File:
         Path(found.path.removeprefix("file://"), f"{name}.yaml"),
         name.rpartition("/"),
     )
-    shipped = path.is_relative_to(CONF) and choice in SHIPPED.get(group, [choice])
+    shipped = path.is_relative_to(CONF) and choice in SHIPPED.get(group, ())
     values = as_dict(cast(DictConfig, found.config), resolve=False)
     every = flatten(values, f"{package}." if package else "")
     keys = tuple(key for key in every if not key.startswith("hydra."))

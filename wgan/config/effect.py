@@ -27,6 +27,8 @@ def _by_value(config: Config) -> Iterator[tuple[str, str]]:
         and classes.is_shipped(generator["_target_"])
     ):
         yield "model.generator.modes", "a conditional model has its label in place of a mode code"
+    if data.name == "mnist":
+        yield "log.feature_model", "MNIST is scored by the shipped classifier"
     if data.name in ("mnist", "fashion_mnist", "cifar10"):
         for key in "range", "skip_corrupt":
             if getattr(data, key):

@@ -188,7 +188,11 @@ class Data(Open):
 class Log(Section):
     every: Count = key("iterations between logged costs")
     sample_every: Natural = key("iterations between sample grids; 0: none")
-    evaluate_every: Natural = key("iterations between quality figures; 0: none")
+    evaluate_every: Natural | Literal["auto"] = key(
+        "iterations between quality figures; 0: none. auto: a ninth of the run, with fewer samples "
+        "until the end",
+        title="a whole number of at least 0, or auto",
+    )
     evaluate_samples: Annotated[int, _between(10), Whole] = key(
         "the most samples that the quality figures use"
     )

@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,9 +57,23 @@ def _open(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
                     f"{path} holds {', '.join(found.files) or 'nothing'}, and no `images`. Save "
                     "it as numpy.savez(path, images=..., labels=...)."
                 )
-            return found[name], found.get("labels")
+            return found[name], _labels(path, found)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UserError(
             f"{path} is not a whole array of numbers ({str(error).partition('. ')[0]}). Pickles "
             "are not read: stack the images, and write them with numpy.save."
         ) from None
+
+
+def _labels(path: Path, archive: Any) -> np.ndarray | None:
+    try:
+        labels = archive.get("labels")
+    except ValueError:
+        raise UserError(
+            f"the labels in {path} are Python objects, and pickles are not read. "
+            "Save them as labels.astype(int) or labels.astype(str)."
+        ) from None
+    if labels is not None and labels.ndim == 2 and labels.shape[1] > 1:
+        one_hot = ((labels == 1).sum(1) == 1).all() and ((labels == 0) | (labels == 1)).all()
+        return labels.argmax(1) if one_hot else labels
+    return labels

@@ -84,6 +84,13 @@ def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
     labels = np.array(index["labels"], np.int64) if index["classes"] else None
     spans = set(_ranges(index, config.range).values())
     span = spans.pop() if len(spans) == 1 and (config.range or spans != {pixels.UNIT}) else None
+    look = images[:: max(1, len(images) // 100)]
+    if look.max() <= 16 or look.min() >= 239:
+        notes.append(
+            f"WARNING: the pictures are nearly {'black' if look.max() <= 16 else 'white'}, from "
+            f"{look.min()} to {look.max()} of 255. Check data.range; "
+            "8-bit images are taken as they are."
+        )
     return Dataset(info, images, labels, notes=tuple(notes), range=span)
 
 
@@ -179,6 +186,7 @@ def _plain(label: Any) -> int | str | None:
         label = label.item()
     if isinstance(label, int | float) and float(label).is_integer():
         return int(label)
+    label = label.decode(errors="replace") if isinstance(label, bytes) else label
     return label if isinstance(label, str) else None
 
 
@@ -189,13 +197,14 @@ def _classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, A
         return {
             "classes": [],
             "labels": None,
-            "unlabelled": lacking[:1] * (len(lacking) < len(labels)),
+            "unlabelled": lacking[:1] if len(lacking) < len(labels) else [],
         }
     found = sorted(
         {label for _, label in labels}, key=lambda label: (isinstance(label, str), label)
     )
     numbers = {label: number for number, label in enumerate(found)}
-    classes = [names[label] if label in range(len(names)) else str(label) for label in found]
+    named = all(label in range(len(names)) for label in found)
+    classes = [names[label] if named else str(label) for label in found]
     return {"classes": classes, "labels": [numbers[label] for _, label in labels], "unlabelled": []}
 
 

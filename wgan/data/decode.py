@@ -101,6 +101,8 @@ def _deep_tiff(content: bytes) -> np.ndarray | None:
         if page.photometric not in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB):
             raise ValueError("it has more than 8 bits, and is neither grey nor RGB")
         pixels = as_array(page.asarray())
+        if not any(page.extrasamples[:1]):  # further bands that are no transparency, as infrared
+            pixels = pixels[..., : 3 if page.photometric == kinds.RGB else 1]
         if page.photometric == kinds.MINISWHITE:
             pixels = (1 if pixels.dtype.kind == "f" else 2**page.bitspersample - 1) - pixels
         return _upright(pixels, page.tags.valueof("Orientation", 1))

@@ -105,6 +105,11 @@ def _members(archive: zipfile.ZipFile) -> dict[Name, File]:
         entry.filename: _posix(entry.filename) for entry in archive.infolist() if not entry.is_dir()
     }
     names = {member: name for member, name in names.items() if not any(map(_is_litter, name))}
+    paths = [_posix(member) for member in archive.namelist()]
+    runs = {path[: path.index(".hydra")] for path in paths if ".hydra" in path}
+    names = {
+        m: name for m, name in names.items() if not any(name[: len(run)] == run for run in runs)
+    }
     # Zipping a folder puts the folder itself on top.
     while len({name[0] for name in names.values()}) == 1 and min(map(len, names.values())) > 1:
         names = {member: name[1:] for member, name in names.items()}
@@ -122,7 +127,10 @@ def _listed_labels(file: File) -> dict[Name, Any] | None:
         content = json.loads(file.read_bytes())
         if not isinstance(content, dict) or "labels" not in content:
             return None
-        return {_posix(path): label for path, label in dict(content["labels"] or ()).items()}
+        labels = content["labels"] or []
+        if isinstance(labels, list) and not all(isinstance(pair, list) for pair in labels):
+            return None
+        return {_posix(path): label for path, label in dict(labels).items()}
     except (ValueError, TypeError, AttributeError) as error:
         raise UserError(
             f'{file} cannot be read ({error}). It must hold {{"labels": [["a/0.png", 3], ...]}}. '

@@ -35,9 +35,9 @@ def joined(*spans: Range) -> Range:
 def to_bytes(picture: np.ndarray, span: Range) -> np.ndarray:
     low, high = span
     levels = (picture.astype(np.float64) - low) / (high - low)
-    if picture.shape[2] in (2, 4):  # transparency is no brightness, and has its type's own range
-        opaque = np.iinfo(picture.dtype).max if picture.dtype == np.uint16 else high
-        levels[..., -1] = picture[..., -1] / (1 if picture[..., -1].max() <= 1 else opaque)
+    if picture.shape[2] in (2, 4):
+        alpha = picture[..., -1]  # opaque is 1, or fills the 8, 12 or 16 bits that are in use
+        levels[..., -1] = alpha / next((n for n in (1, 255, 4095) if alpha.max() <= n), 65535)
     return np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
 
 

@@ -43,7 +43,9 @@ def load(config: Data, like: DataInfo | None) -> Dataset:
             )
         label = getattr(dataset, "features", None)
         label = label.get("label") if isinstance(label, Mapping) else None
-        names[:] = map(str, getattr(label, "names", getattr(dataset, "classes", ())))
+        given = getattr(label, "names", getattr(dataset, "classes", None))
+        if isinstance(given, list | tuple) and all(isinstance(name, str) for name in given):
+            names[:] = given
         return (_item(dataset, i) for i in range(len(dataset)))
 
     identity = [target, classes.accepted(make, keywords_for(config))]
@@ -71,7 +73,8 @@ def _item(dataset: Any, index: int) -> Item:
                 f"item {index} of the Dataset is a {type(image).__name__}. It must be a PIL image, "
                 "an array or a tensor: alone, with its label, or in a dict as `image`."
             )
-        return Item(f"item {index}", image.copy, label)
+        picture = image.copy()  # now, since the Dataset may use its own again for the next item
+        return Item(f"item {index}", lambda: picture, label)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # the user's code: the cache lists it among the unreadable

@@ -69,6 +69,12 @@ def _view(x: Tensor, *shape: Any, **named: Any) -> Tensor:
     return x.reshape(*shape)
 
 
+def _instance_norm(*args: Any, **kwargs: Any) -> Tensor:
+    """For a single sample, torch's backward is wrong unless its gradient has the stock layout."""
+    y = F.instance_norm(*args, **kwargs)
+    return y.flatten().view(y.shape)
+
+
 _SWAPS: dict[Any, Callable[..., Tensor]] = {
     F.conv2d: conv2d,
     F.conv_transpose2d: conv_transpose2d,
@@ -76,6 +82,7 @@ _SWAPS: dict[Any, Callable[..., Tensor]] = {
     F.leaky_relu_: partial(_leaky_relu, inplace=True),
     **dict.fromkeys([F.relu, torch.relu, Tensor.relu], _relu),
     **dict.fromkeys([torch.relu_, Tensor.relu_], partial(_relu, inplace=True)),
+    F.instance_norm: _instance_norm,
     Tensor.view: _view,
     Tensor.view_as: Tensor.reshape_as,
 }

@@ -99,20 +99,31 @@ def _adapted(
                 return Adapter(network, takes, outputs[0], shipped=False)
         got = _text(*output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         wanted = " or ".join(_text(count, *gives) for gives in outputs[:2])
-        problems.insert(0, f"for {given} it must return {wanted}, but {name} returns {got}.")
-        break
-    raise UserError(f"model.{role}: {problems[0]}")
+        raise UserError(
+            f"model.{role}: for {given} it must return {wanted}, but {name} returns {got}."
+        )
+    size = "model.latent_size" if role == "generator" else "data.size and data.channels"
+    raise UserError("\n".join([f"model.{role}: check {size}.", *problems]))
 
 
 def _try(network: nn.Module, x: Tensor, labels: Tensor | None) -> Any:
-    """With gradients on, like the penalty's pass. Running statistics stay new."""
+    """With gradients on, like the penalty's pass. Running statistics stay new.
+
+    A frozen parameter that it writes, as in a hand-written spectral norm, becomes a buffer.
+    """
     buffers = {n: b.clone() for n, b in network.named_buffers() if not nn.parameter.is_lazy(b)}
+    frozen = {n: w.clone() for n, w in network.named_parameters() if not w.requires_grad}
     try:
         x = x.clone().requires_grad_().clone()
         with torch.enable_grad():
             return network(x) if labels is None else network(x, labels)
     finally:
         network.zero_grad()
+        for name, before in frozen.items():
+            if not torch.equal(network.get_parameter(name), before):
+                path, _, leaf = name.rpartition(".")
+                delattr(layer := network.get_submodule(path), leaf)
+                layer.register_buffer(leaf, before)
         for name, before in buffers.items():
             network.get_buffer(name).data = before
 

@@ -5,9 +5,11 @@ all of its backward passes, and that flat graph is compiled. `torch.compile` on 
 itself cannot differentiate twice, and may drop the penalty's gradient without a word.
 """
 
+import gc
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -79,12 +81,24 @@ class Graph:
 def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
+    gc.collect()  # an earlier run's graph that is freed during a capture would spoil it
+    with torch.cuda.stream(stream), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*capturable=True")
         for _ in range(WARM_UPS):
             iterate()
-    # NCCL's watchdog asks for events from a thread of its own, which a global capture forbids.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        outputs = iterate()
+    try:
+        # NCCL's watchdog asks for events from a thread of its own, which a global capture forbids.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            outputs = iterate()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:  # the same iteration has just run without a graph
+        cause = str(error.__context__ or error).partition("\n")[0]
+        raise UserError(
+            f"compile=true cannot capture these networks and this loss ({cause}). They must not "
+            "copy from the host, as torch.tensor(...) and a list of indices do. "
+            "Or set compile=false."
+        ) from None
     torch.cuda.current_stream().wait_stream(stream)
 
     def replay() -> Any:

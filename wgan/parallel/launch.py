@@ -98,5 +98,5 @@ def _first_failure(folder: Path, codes: list[int | None]) -> BaseException:
         return UserError(f"worker {rank} exited with status {code} and left no message.")
     hint = " That can mean that memory ran out: try fewer devices, or a lower parallel.micro_batch."
     return UserError(
-        f"worker {rank} was killed by {signal.Signals(-code).name}.{hint * (code == -9)}"
+        f"worker {rank} was killed by {signal.Signals(-code).name}.{hint if code == -9 else ''}"
     )

@@ -26,7 +26,7 @@ PATIENCE = timedelta(days=1)
 _joined: list["World"] = []
 
 
-@dataclass
+@dataclass(eq=False)
 class World:
     """Without arguments: this process alone, where every operation is trivial."""
 
@@ -62,7 +62,7 @@ class World:
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Over all ranks. It can be differentiated, and a graph can hold it."""
-        return _all_reduce(tensor) if self.size > 1 else tensor
+        return _all_reduce(tensor) if self.size > 1 or self in _joined else tensor
 
     def group(self, device: torch.device) -> Any:
         """The process group for tensors on `device`. NCCL wants a GPU for each rank."""

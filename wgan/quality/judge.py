@@ -65,7 +65,7 @@ class Judge:
             *shares,
             "confident_share",
             "rarest_share",
-            *["label_agreement"] * self.conditional,
+            *(["label_agreement"] if self.conditional else []),
         ]
 
     def score(self, model: Model, final: bool = False) -> Figures:
@@ -121,6 +121,7 @@ class _InFeatures:
         self.network, self.judge, data = network, judge, judge.data
         most = judge.log.evaluate_samples
         self.most = most if judge.digits else min(most, PRETRAINED_SAMPLES)
+        self.copies = min(COPY_SAMPLES, max(100, most // 20))  # each is held against all images
         own, labels = judge.others[: self.most], None
         if data.held_out is None:
             reference = judge.images(own)
@@ -135,8 +136,8 @@ class _InFeatures:
         self.real["frechet_distance_train"] = self.real["frechet_distance"]
         # Training images would flatter the classifier, and are copies by definition.
         self.real |= {} if logits is None else figures.class_figures(logits, labels)
-        itself = own[:COPY_SAMPLES] if data.held_out is None else None
-        self.real["copy_share"] = figures.copy_share(reference[:COPY_SAMPLES], data.images, itself)
+        itself = own[: self.copies] if data.held_out is None else None
+        self.real["copy_share"] = figures.copy_share(reference[: self.copies], data.images, itself)
 
     def figures(self, images: Tensor, final: bool) -> Figures:
         features, logits = self._look(images[: self.most])
@@ -144,7 +145,7 @@ class _InFeatures:
         to_training = partial(figures.frechet_distance, self.training)
         found |= _distance("frechet_distance_train", to_training, features, final)
         found |= {} if logits is None else figures.class_figures(logits, self.judge.labels)
-        copies = figures.copy_share(images[:COPY_SAMPLES], self.judge.data.images)
+        copies = figures.copy_share(images[: self.copies], self.judge.data.images)
         return found | {"copy_share": copies}
 
     def _against_reference(self, features: Tensor, final: bool) -> Figures:

@@ -28,7 +28,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
             f"The run has already finished its {done} iterations. "
             "Raise train.iterations to extend it."
         )
-    if not (where.continues or was_cut):
+    if not (where.continues or where.parent or was_cut):
         return summary
     try:
         told = folder.read_summary() or {}
@@ -40,28 +40,27 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
 
     unscored = config.log.evaluate_every and not scorer.is_scored(summary)
     quality = _look(config, where, saved, summary) if unscored or was_cut else {}
-    if (
-        was_cut
-        or quality.keys() - summary["quality"].keys()
-        or (quality and summary.get("quality_iteration") != done)
-    ):
-        # How the figures were made is kept with them. No other override has had an effect.
-        used = parse(saved["config"])
-        used = used.replace(log=config.log, train=used.train.replace(iterations=done))
-        applied = tuple(o for o in overrides if key_of(o).startswith(("log.", "train.iterations")))
-        events = folder.begin(used, applied, done, where.parent)
+    has = summary["quality"] if summary.get("quality_iteration") == done else {}
+    # It may tell of an extension that failed, and so may the config and the curves.
+    is_current = (told.get("status"), told.get("iteration")) == ("finished", done)
+    if is_current and quality.keys() <= has.keys():
+        return summary
 
-        def say(line: str) -> None:
-            print(line)
-            folder.log(line)
+    # How the figures were made is kept with them. No other override has had an effect.
+    used = parse(saved["config"])
+    used = used.replace(log=config.log, train=used.train.replace(iterations=done))
+    applied = tuple(o for o in overrides if key_of(o).startswith(("log.", "train.iterations")))
+    events = folder.begin(used, applied, done, where.parent)
 
-        if quality:
-            scorer.record(quality, summary, events, say)
-        folder.save(saved | {"config": to_dict(used), "summary": summary}, used.checkpoint.keep)
-        say(f"Finished {done} iterations: {folder.path}")
-        told = {}
-    if (told.get("status"), told.get("iteration")) != ("finished", done):
-        folder.write_summary(summary)
+    def say(line: str) -> None:
+        print(line)
+        folder.log(line)
+
+    if quality:
+        scorer.record(quality, summary, events, say)
+    folder.save(saved | {"config": to_dict(used), "summary": summary}, used.checkpoint.keep)
+    folder.write_summary(summary)
+    say(f"Finished {done} iterations: {folder.path}")
     return summary
 
 

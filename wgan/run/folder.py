@@ -62,6 +62,10 @@ class RunFolder:
             return self.last
         return self.best if self.best.is_file() else None
 
+    def finished(self) -> list[Path]:
+        """What the run had finished with before each extension, oldest first."""
+        return sorted(self.checkpoints.glob("finished_*.pt"))
+
     def is_newest(self, file: Path) -> bool:
         newest = self.newest()
         return bool(newest and newest.is_file() and file.read_bytes() == newest.read_bytes())
@@ -165,7 +169,7 @@ class RunFolder:
         """For a checkpoint here that cannot be read."""
         # By time, since a run from before format 4 that went back has left higher numbers behind.
         numbered = sorted(self._numbered(), key=lambda path: -path.lstat().st_mtime_ns)
-        for path in [self.last, *numbered, *self.checkpoints.glob("finished_*.pt"), self.best]:
+        for path in [self.last, *numbered, *self.finished(), self.best]:
             with suppress(OSError, ValueError):
                 checkpoint.decode(path.read_bytes())
                 return f"The newest good checkpoint is {path}"

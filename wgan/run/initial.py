@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import Tensor
 
 from wgan import UserError, classes
+from wgan.checkpoint import Checkpoint, data_info
 from wgan.config import Config
 from wgan.data import DataInfo
 from wgan.networks.build import ROLES
@@ -18,27 +19,63 @@ Weights = dict[str, Tensor]  # by names such as critic.0.weight
 
 def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]:
     """And lines for the log. The parent's classes are never imported, so it needs no consent."""
-    path = locate(Path(str(config.init)))
-    parent = read_checkpoint(path)
-    states = {"generator": parent["averaged_generator"], "critic": parent["critic"]}
-    theirs = {f"{role}.{name}": t for role in ROLES for name, t in states[role].items()}
+    try:
+        parent = read_checkpoint(path := locate(Path(str(config.init))))
+    except UserError as error:
+        raise UserError(f"init: {error} Or start from new weights: init=null.") from None
+    theirs = _named({"generator": parent["averaged_generator"], "critic": parent["critic"]})
 
     def weights(class_names: tuple[str, ...]) -> Weights:
         model = config.model.replace(conditional=bool(class_names))
         networks = build_networks(config.replace(model=model), replace(data, classes=class_names))
-        states = {role: getattr(networks, role).network.state_dict() for role in ROLES}
-        return {f"{role}.{name}": t for role in ROLES for name, t in states[role].items()}
+        return _named({role: getattr(networks, role).network.state_dict() for role in ROLES})
 
     had = tuple(parent["data"]["classes"]) if parent["config"]["model"]["conditional"] else ()
     has = data.classes if config.model.conditional else ()
-    ours, for_classes = weights(has), set()
-    if had != has:  # those that are for classes are those that change with their number
-        for other in had, has and (*has, "another"):
-            for_classes |= _misfits(ours, weights(other))
-    way_out = "Give the model, data.size and data.channels that it was trained with."
-    if wrong := sorted(_misfits(ours, theirs) - for_classes):
-        raise UserError(f"init: these weights of {path} do not fit: {', '.join(wrong)}. {way_out}")
+    ours = weights(has)
+    _require_fit(config, parent, data, _misfits(weights(had), theirs), path)
+    notes = [f"The first weights are those of {path}, at its iteration {parent['iteration']}"]
+    if had == has:
+        return theirs, notes
+
+    # The weights for classes are those that change with their number.
+    for_classes = _misfits(weights(has or had), weights((*(has or had), "another")))
+    taken: Weights = {}
     for role in ROLES:
+        old, new = (
+            [n for n in w if n.startswith(role) and n not in for_classes] for w in (theirs, ours)
+        )
+        # With and without labels, ours have the same last layers under other names.
+        shipped = classes.is_shipped(getattr(config.model, role)["_target_"])
+        pairs = (
+            zip(old[::-1], new[::-1], strict=False)
+            if shipped
+            else ((n, n) for n in old if n in new)
+        )
+        for was, name in pairs:
+            if theirs[was].shape == ours[name].shape:
+                taken[name] = theirs[was]
+            elif shipped:  # the first dense layer takes the latent, and then a code
+                taken[name] = ours[name]
+                taken[name][:, : config.model.latent_size] = theirs[was][
+                    :, : config.model.latent_size
+                ]
+    fresh = ", ".join(sorted(ours.keys() - taken.keys())) or "no weights"
+    return taken, [*notes, f"The classes differ, so these start afresh: {fresh}"]
+
+
+def _require_fit(
+    config: Config, parent: Checkpoint, data: DataInfo, wrong: set[str], path: Path
+) -> None:
+    way_out = (
+        "Give the model, data.size and data.channels that it was trained with; "
+        "experiment=digits has MNIST's networks."
+    )
+    if wrong:
+        raise UserError(
+            f"init: these weights of {path} do not fit: {', '.join(sorted(wrong))}. {way_out}"
+        )
+    for role in ROLES:  # weights of the same shapes may yet mean something else
         was, target = (
             parent["config"]["model"][role]["_target_"],
             getattr(config.model, role)["_target_"],
@@ -47,11 +84,14 @@ def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]
             raise UserError(
                 f"init: the {role}'s weights are for {was}, and not {target}. {way_out}"
             )
+    if (shape := data_info(parent).shape) != data.shape and sorted(shape) == sorted(data.shape):
+        raise UserError(
+            f"init: the weights are for images of {shape}, and not {data.shape}. {way_out}"
+        )
 
-    notes = [f"The first weights are those of {path}, at its iteration {parent['iteration']}"]
-    if fresh := sorted(for_classes & ours.keys()):
-        notes.append(f"The classes differ, so these start afresh: {', '.join(fresh)}")
-    return {name: tensor for name, tensor in theirs.items() if name not in for_classes}, notes
+
+def _named(states: dict[str, Weights]) -> Weights:
+    return {f"{role}.{name}": tensor for role in ROLES for name, tensor in states[role].items()}
 
 
 def _misfits(a: Weights, b: Weights) -> set[str]:

@@ -11,6 +11,7 @@ from wgan.prepare import set_up
 from wgan.run import health
 from wgan.run.folder import Summary
 from wgan.run.recorder import Job, Recorder, Silent
+from wgan.run.scorer import schedule
 
 
 def train(world: World, job: Job, data: Dataset | None = None) -> Summary:
@@ -56,7 +57,7 @@ def train(world: World, job: Job, data: Dataset | None = None) -> Summary:
 
 def _iterate(gan: Gan, recorder: Silent, summary: Summary) -> None:
     config, world, log = gan.config, gan.layout.world, gan.config.log
-    periods = (log.every, log.sample_every, log.evaluate_every, config.checkpoint.every)
+    periods = (log.every, log.sample_every, schedule(config).every, config.checkpoint.every)
     started = time.perf_counter() - summary["train_seconds"]
     lap_iteration, lap_start = gan.iteration, time.perf_counter()
     first, last, stopping = True, False, False
@@ -90,5 +91,5 @@ def _iterate(gan: Gan, recorder: Silent, summary: Summary) -> None:
         if saves or stopping:  # only now, or a resume would skip whatever failed above
             recorder.save()
         lap_start += time.perf_counter() - now  # the speed is that of the steps alone
-    if not stopping:
+    if last:
         recorder.evaluate_in_full()

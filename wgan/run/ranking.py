@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -62,18 +63,25 @@ class Row:
 
     def figure(self, name: str) -> tuple[float, float | None] | None:
         """The mean, and the deviation between runs if there are several."""
-        if not (values := [run.quality[name] for run in self.runs if name in run.quality]):
+        if not (values := self._by_seed(name)):
             return None
         return statistics.fmean(values), statistics.stdev(values) if values[1:] else None
 
     def error(self, name: str) -> float | None:
         """The mean's standard error: from the seeds, and no less than that of the samples."""
-        errors = [run.quality.get(f"{name}_error") for run in self.runs if name in run.quality]
         _, deviation = self.figure(name) or (0, None)
-        known = [e for e in errors if e is not None]
-        of_samples = math.sqrt(statistics.fmean(e**2 for e in known)) if known else None
+        errors = self._by_seed(f"{name}_error")
+        of_samples = math.sqrt(statistics.fmean(e**2 for e in errors)) if errors else None
         found = [spread for spread in (deviation, of_samples) if spread is not None]
-        return max(found) / math.sqrt(len(errors)) if found else None
+        return max(found) / math.sqrt(len(self._by_seed(name))) if found else None
+
+    def _by_seed(self, name: str) -> list[float]:
+        """A seed that was run twice is one piece of evidence."""
+        values: dict[Any, list[float]] = {}
+        for run in self.runs:
+            if name in run.quality:
+                values.setdefault(run.config.get("seed"), []).append(run.quality[name])
+        return [statistics.fmean(each) for each in values.values()]
 
     def ties_with(self, other: "Row", name: str) -> bool:
         """Whether their means are within two standard errors of their difference."""
@@ -139,9 +147,26 @@ def varied(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def best_run(folders: Sequence[RunFolder]) -> tuple[RunFolder, str] | None:
-    """And the figure that it is best by."""
-    runs = [run for run in map(Run.read, folders) if run.is_good]
-    if not (name := criterion(runs)):
-        return None
-    return min(runs, key=lambda run: run.quality.get(name, math.inf)).folder, name
+def comparable(runs: Sequence[Run]) -> bool:
+    """Whether all were scored against the same images, in the same way."""
+    in_features = criterion(runs) != "sliced_wasserstein"
+
+    def yardstick(run: Run) -> str:
+        keys = ["data.size", "data.channels", "log.evaluate_samples"]
+        if in_features and run.config.get("data.name") != "mnist":
+            keys.append("log.feature_model")
+        return str([run.summary.get("data"), *map(run.config.get, keys)])
+
+    return len({yardstick(run) for run in runs if run.quality}) <= 1
+
+
+def best_run(sweep: Path) -> tuple[RunFolder, str]:
+    """The best one of the best row, and the figure that it is best by."""
+    runs = [run for run in map(Run.read, RunFolder.below(sweep)) if run.is_good]
+    if not (name := criterion(runs)) or not comparable(runs):
+        why = "their figures do not compare" if name else "none has finished with quality figures"
+        raise UserError(
+            f"no run in {sweep} is the best, since {why}. "
+            f"Give one of the runs in {sweep}, which `wgan rank` lists."
+        )
+    return min(rows(runs)[0].runs, key=lambda run: run.quality.get(name, math.inf)).folder, name

@@ -34,7 +34,7 @@ class Job:
     saved: Checkpoint | None  # to go on from
     initial: dict[str, Tensor] | None  # or the weights of `init`
     overrides: tuple[str, ...]
-    own_files: dict[str, list[str]]  # the keys in each of the user's config files
+    own_files: dict[str, list[str]]  # if the user has config files: the keys that each file sets
     swept: tuple[str, ...]
     resume_command: str
 
@@ -62,7 +62,6 @@ class Recorder(Silent):
         self.job, self.gan, self.data, self.summary = job, gan, data, summary
         self.config, self.folder, self.start = job.plan.config, job.where.folder, gan.iteration
         self.views, self.begun = Views(gan.model(), data), False
-        self.saved_rate = job.saved["config"]["train"]["lr"] if job.saved else None
         self.console = Console(gan.iteration, self.config.train.iterations)
         summary["versions"] = versions(device_name(gan.layout.device))
         about = ", ".join(f"{name} {value}" for name, value in summary["versions"].items() if value)
@@ -72,9 +71,7 @@ class Recorder(Silent):
         self.judge: Judge | None = None
         if self.config.log.evaluate_every:
             try:
-                self.judge = Judge(
-                    data, self.config.log, self.config.model.conditional, gan.layout.device
-                )
+                self.judge = self._judge(scorer.schedule(self.config).samples)
                 self.best = scorer.Best(self.folder, self.judge)
             except Unavailable as cause:
                 self.console.say(f"Quality is not measured: {cause}.")
@@ -93,7 +90,7 @@ class Recorder(Silent):
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
         figures = self.judge.names if self.judge else []
-        self.events.overview(step, figures)
+        self.events.overview(step, figures if self.judge and self.judge.digits else figures[:1])
         scalars = [*(f"quality/{name}" for name in figures), "cost/D", "cost/G"]
         self.events.trial(step, *self._trial(), scalars)
         if config.log.sample_every and not (self.start and job.where.continues):
@@ -118,9 +115,9 @@ class Recorder(Silent):
 
     def evaluate(self) -> None:
         if self.judge:
-            model, finished = self.gan.model(), self.summary["status"] == "finished"
-            quality = self.judge.score(model, final=finished and self.judge.digits)
-            scorer.record(quality, self.summary, self.events, self.console.say)
+            quality = self.judge.score(model := self.gan.model())
+            if self.summary["status"] != "finished":  # whose figures are `evaluate_in_full`'s
+                scorer.record(quality, self.summary, self.events, self.console.say)
             if self.best.is_beaten_by(quality, model):
                 self.folder.save_best(self._checkpoint())
 
@@ -131,37 +128,42 @@ class Recorder(Silent):
 
     def save(self) -> None:
         self.folder.save(self._checkpoint(), self.config.checkpoint.keep)
-        self.saved_rate = self.config.train.lr
 
     def evaluate_in_full(self) -> None:
-        """Pretrained features are slow, and may download, so they follow the last checkpoint."""
-        if self.judge and not scorer.is_scored(self.summary):
-            quality = self.judge.score(self.gan.model(), final=True)
+        """It is slow, and may download, so it follows the last checkpoint."""
+        if self.judge:
+            most = self.config.log.evaluate_samples
+            judge = self.judge if self.judge.log.evaluate_samples == most else self._judge(most)
+            quality = judge.score(self.gan.model(), final=True)
             scorer.record(quality, self.summary, self.events, self.console.say)
-            if self.judge.missing:
-                self.console.say(self.judge.missing)
+            if judge.missing:
+                self.console.say(judge.missing)
             self.save()
 
     def ended(self) -> None:
         done, seconds = self.summary["iteration"], self.summary["train_seconds"]
         if self.summary["status"] == "finished":
-            state = ", but collapsed" * self.summary["collapsed"]
+            state = ", but collapsed" if self.summary["collapsed"] else ""
             self._end(f"Finished {done} iterations in {seconds:.0f} s{state}: {self.folder.path}")
         else:
             way_on = f"To go on:\n  {self.job.resume_command}"
             self._end(f"Run interrupted at iteration {done}, and saved. {way_on}")
 
     def diverged(self, sign: str) -> None:
-        message = f"Run diverged by iteration {self.gan.iteration}: {sign}. "
-        message += health.remedies(self.config)
-        if not (self.begun or self.job.saved):
+        saved, train = self.job.saved, self.config.train
+        remedies = health.remedies(self.config)
+        lines = [f"Run diverged by iteration {self.gan.iteration}: {sign}. {remedies}"]
+        if not (self.begun or saved):
             self.begin()  # a new run leaves its record, as a sweep's trial must
-        if self.folder.last.exists() and self.saved_rate:
-            # The checkpoint's own rate if that was lower, and in any case a usual one.
-            rate = min(self.saved_rate, self.config.train.lr / 4, 0.01)
-            message += " The last checkpoint is from before that:\n"
-            message += f"  {self.job.resume_command} train.lr={rate:g}"
-        self._end(message)
+        lines += [f"What it had finished with is {path}" for path in self.folder.finished()[-1:]]
+        if self.folder.last.exists():
+            # The rate that it had before this start if that was lower, and in any case a usual one.
+            rate = min(saved["config"]["train"]["lr"] if saved else 1, train.lr / 4, 0.01)
+            lines.append("The last checkpoint is from before it diverged:")
+            lines.append(
+                f"  {self.job.resume_command} train.iterations={train.iterations} train.lr={rate:g}"
+            )
+        self._end("\n".join(lines))
 
     def failed(self, error: str) -> None:
         self.console.bar.close()
@@ -173,6 +175,10 @@ class Recorder(Silent):
         if self.begun:
             self.folder.write_summary(self.summary)
         self.console.say(message)
+
+    def _judge(self, samples: int) -> Judge:
+        log = self.config.log.replace(evaluate_samples=samples)
+        return Judge(self.data, log, self.config.model.conditional, self.gan.layout.device)
 
     def _checkpoint(self) -> Checkpoint:
         return self.gan.state_dict() | {
@@ -188,13 +194,8 @@ class Recorder(Silent):
         varied = {key: typed[key] for key in self.job.swept if key in typed}
         settings = varied | flatten(to_dict(self.config))  # a group such as `model` is no key
         if not varied:
-            return (
-                "",
-                settings,
-                ["loss.name", "seed", "train.batch_size", "train.iterations", "train.lr"],
-            )
-        words, place = (
-            (f"{k}={v}" for k, v in varied.items()),
-            "/".join(self.folder.path.parts[-2:]),
-        )
-        return f"{' '.join(words)} ({place} {uuid.uuid4().hex[:4]})", settings, list(varied)
+            usual = ["loss.name", "seed", "train.batch_size", "train.iterations", "train.lr"]
+            return "", settings, usual
+        words = " ".join(f"{key}={value}" for key, value in varied.items())
+        place = "/".join(self.folder.path.parts[-2:])
+        return f"{words} ({place} {uuid.uuid4().hex[:4]})", settings, list(varied)

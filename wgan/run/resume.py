@@ -11,7 +11,7 @@ from typing import Any
 from wgan import UserError, classes
 from wgan.checkpoint import Checkpoint
 from wgan.config import Config, flatten, parse, to_dict
-from wgan.config.compose import MODEL_TARGETS, Command, Composed
+from wgan.config.compose import Command, Composed
 from wgan.config.validate import ABSENT, with_values
 from wgan.parallel.world import World
 from wgan.run.folder import RunFolder, read_checkpoint
@@ -25,6 +25,12 @@ FIXED = (
 )
 # With another value of these, the run would go on, but learn something else.
 RECIPE = ("train.", "loss.", "precision")
+# The keys that tell which file of a group was chosen.
+NAMED_BY = {
+    "data": ("data.name",),
+    "loss": ("loss.name", "loss._target_"),
+    "model": ("model.generator._target_", "model.critic._target_"),
+}
 
 
 @dataclass(frozen=True)
@@ -190,22 +196,21 @@ def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
 def _edited_keys(asked: Composed, saved: Checkpoint, earlier: list[str]) -> set[str]:
     """The keys that the user sets now. A shipped value is none, since it may have changed in an
     upgrade: of a shipped group, only the choice itself counts."""
-    keys = set(asked.chosen)
-    for name in asked.own_files:  # a line that has gone from a file is an edit too
-        keys.update(saved["own_files"].get(name, ()))
-    by_group = {
-        "data": ["data.name"],
-        "loss": ["loss.name", "loss._target_"],
-        "model": MODEL_TARGETS,
+    keys, before, now = set(asked.chosen), saved["own_files"], asked.own_files
+    for group in asked.groups:
+        keys.update(NAMED_BY.get(group, ()))
+    typed = {
+        f"{group}/{name}"
+        for group, name in asked.groups.items()
+        if f"{group}={name}" not in earlier
     }
-    for group, choice in asked.groups.items():
-        keys.update(by_group.get(group, ()))
-        for file in asked.files:
-            if (
-                file.name == f"{group}/{choice}"
-                and group not in by_group
-                and f"{group}={choice}" not in earlier
-            ):
-                keys.update(file.keys)
-                keys.update(key for chosen in file.groups for key in by_group.get(chosen, ()))
+    for file in asked.files:
+        is_own = file.owner != "shipped"
+        # A shipped experiment that has just been chosen, on the command line or in the user's file.
+        is_new = file.name in typed or bool(before and now and file.name not in before)
+        if is_own or (is_new and file.name.startswith("experiment/")):
+            keys.update(file.keys, before.get(file.name, ()))  # a line that has gone is an edit too
+            keys.update(key for group in file.groups for key in NAMED_BY.get(group, ()))
+    for name in before.keys() - now.keys() if now else ():
+        keys.update(before[name] if name.startswith("experiment/") else ())
     return keys

@@ -5,7 +5,6 @@ from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
-from wgan import UserError
 from wgan.checkpoint import Checkpoint
 from wgan.model import Model, model_of
 from wgan.parallel.devices import one_device
@@ -18,13 +17,8 @@ def locate(run: Path) -> Path:
     if not run.is_dir():
         return run
     folder = RunFolder(run)
-    if not folder.holds_run() and (trials := RunFolder.below(run)):
-        if not (best := best_run(trials)):
-            raise UserError(
-                f"no run in {run} has finished with quality figures, so none is the best. "
-                f"Give one of the runs in {run}, which `wgan rank` lists."
-            )
-        folder, why = best
+    if not folder.holds_run() and RunFolder.below(run):
+        folder, why = best_run(run)
         print(f"The best run in {run} is {folder.path}, by {why}.", file=sys.stderr)
     return folder.newest() or folder.last
 

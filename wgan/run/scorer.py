@@ -4,8 +4,10 @@ import copy
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from wgan import UserError
+from wgan.config import Config
 from wgan.model import Model
 from wgan.networks.build import copy_of
 from wgan.quality.judge import Judge
@@ -16,6 +18,21 @@ TITLES = {
     "frechet_distance": "Fréchet distance",
     "sliced_wasserstein": "sliced Wasserstein distance",
 }
+
+
+class Schedule(NamedTuple):
+    every: int  # iterations; 0 for never
+    samples: int
+
+
+def schedule(config: Config) -> Schedule:
+    """For the figures during training. `auto` gives any run a curve, and takes little time."""
+    log, train = config.log, config.train
+    if log.evaluate_every != "auto":
+        return Schedule(log.evaluate_every, log.evaluate_samples)
+    every = min(max(math.ceil(train.iterations / 9), 10), 1000)
+    trained_on = every * train.batch_size * train.critic_steps
+    return Schedule(every, min(max(trained_on // 16, 100), log.evaluate_samples))
 
 
 def record(

@@ -70,6 +70,7 @@ def start(request: Request) -> tuple[Summary, Places]:
             raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
         config = config.replace(data=config.data.replace(range=config.data.range or data.range))
         plan = prepare(config, data.info, request.asked.chosen, saved)
+        plan = replace(plan, traits=world.broadcast(plan.traits, 0))  # CPUs may round differently
         _check_batch(plan.config, plan.sliced, world.size if workers else len(devices))
         initial = None
         if saved:

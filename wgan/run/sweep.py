@@ -16,27 +16,47 @@ from wgan.config.compose import key_of
 from wgan.config.validate import ABSENT
 from wgan.data import DataInfo, Dataset
 from wgan.run.folder import RunFolder, read_checkpoint
-from wgan.run.resume import FIXED, Request, as_typed, is_recipe, with_absolute_paths
+from wgan.run.resume import FIXED, NOT_INHERITED, Request, as_typed, is_recipe, with_absolute_paths
 
+DATA_FILE = "data.json"
+FOUND_OUT = ("model.pixel_range", "parallel.micro_batch", "data.range")
 NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
 
 
 def earlier_trial(request: Request) -> RunFolder | None:
+    """The first of those that have most of this one's groups, such as its `model=`."""
     trials = (RunFolder(path) for path in request.folder.parent.iterdir() if path.name.isdigit())
-    begun = [
-        trial for trial in trials if trial.overrides_file.exists() and trial.path != request.folder
-    ]
-    return min(begun, key=lambda trial: int(trial.path.name), default=None)
+    begun = [t for t in trials if t.overrides_file.exists() and t.path != request.folder]
+    groups = {f"{group}={name}" for group, name in request.asked.groups.items()}
+
+    def distance(trial: RunFolder) -> tuple[int, int]:
+        return len(groups - set(trial.read_overrides())), int(trial.path.name)
+
+    return min(begun, key=distance, default=None)
 
 
 def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
-    """For a new trial: an earlier trial's values of the defaults that have changed since it began.
-
-    They are found by composing the earlier trial again, and comparing it with its saved config.
-    """
-    asked, trial, swept = request.asked, earlier_trial(request), request.swept or ()
-    if trial is None:
+    """For a new trial: an earlier trial's values of defaults that have changed since then."""
+    if not (trial := earlier_trial(request)):
         return {}, []
+    kept = {}
+    for key, (was, value) in _changed_since(trial, request).items():
+        if key not in request.asked.chosen:
+            # Not what that trial's classes were found to need: this one's are tried too.
+            if was not in (ABSENT, None) and key not in FOUND_OUT:
+                kept[key] = was
+        elif is_recipe(key) or key.startswith(FIXED):
+            raise UserError(
+                f"{key} is {as_typed(was)} in {trial.path}, and {as_typed(value)} would put two "
+                f"recipes into one sweep. {NEW_SWEEP}"
+            )
+    told = " ".join(f"{key}={as_typed(value)}" for key, value in kept.items())
+    return kept, [f"As in {trial.path}, and not today's defaults: {told}"] if kept else []
+
+
+def _changed_since(trial: RunFolder, request: Request) -> dict[str, tuple[Any, Any]]:
+    """Its saved values and what the command gives it now, for keys that reach the new trial."""
+    asked, swept = request.asked, request.swept or ()
     fixed = [word for word in asked.overrides if key_of(word) not in swept]
     theirs = {key_of(word): word for word in trial.read_overrides() if key_of(word) in swept}
     again = request.command.resolved([*fixed, *theirs.values()])
@@ -45,25 +65,12 @@ def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
     except (UserError, yaml.YAMLError, TypeError) as error:
         raise UserError(f"{trial.config_file} is damaged ({error}). Mend it.") from None
     now, mine = (flatten(to_dict(parse(with_absolute_paths(c.values)))) for c in (again, asked))
-
-    kept = {}
-    for key in then | now:
-        was, value = then.get(key, ABSENT), now.get(key, ABSENT)
-        counts = is_recipe(key) or key.startswith((*FIXED, "train.iterations", "data.skip_corrupt"))
-        if not counts or was == value or key in swept or mine.get(key, ABSENT) != value:
-            continue
-        if key not in asked.chosen:
-            # These are not defaults, but what that trial's classes were found to need.
-            if was not in (ABSENT, None) and key != "model.pixel_range":
-                kept[key] = was
-        elif key != "train.iterations":
-            raise UserError(
-                f"{key} is {as_typed(was)} in {trial.path}, and {as_typed(value)} would put two "
-                f"recipes into one sweep. {NEW_SWEEP}"
-            )
-    told = [f"{key}={as_typed(value)}" for key, value in kept.items()]
-    notes = [f"As in {trial.path}, and not today's defaults: {' '.join(told)}"] * bool(told)
-    return kept, notes
+    pairs = {key: (then.get(key, ABSENT), now.get(key, ABSENT)) for key in then | now}
+    return {
+        key: (was, value)
+        for key, (was, value) in pairs.items()
+        if was != value == mine.get(key, ABSENT) and key not in (*swept, *NOT_INHERITED)
+    }
 
 
 def on_the_same_data(
@@ -88,13 +95,11 @@ def on_the_same_data(
                 "another hydra.sweep.dir."
             )
         if key not in noted:
-            files.replace(
-                sweep / "data.json", json.dumps(noted | {key: asdict(data.info)}).encode()
-            )
+            files.replace(sweep / DATA_FILE, json.dumps(noted | {key: asdict(data.info)}).encode())
     return data
 
 
 def _noted(sweep: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
-        return dict(json.loads((sweep / "data.json").read_bytes()))
+        return dict(json.loads((sweep / DATA_FILE).read_bytes()))
     return {}

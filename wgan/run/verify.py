@@ -127,7 +127,7 @@ class Checks:
         if self.on_gpus:
             yield from self._gpu()
         single = self._variant("single")
-        if self.asked.loss.tuned:
+        if self.asked.loss.tuned and self.plan.traits.shortcut:
             plain = single.replace(loss=single.config.loss.replace(tuned=False))
             pair = (partial(first_gradients, plan, self.data) for plan in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
@@ -177,7 +177,7 @@ class Checks:
                 tolerance,
             )
             if can_launch():
-                name = f"ddp{' on gloo' * self.one_gpu}{suffix}"
+                name = f"ddp on gloo{suffix}" if self.one_gpu else f"ddp{suffix}"
                 yield Check(name, self.count, expected, from_workers, tolerance)
 
     def _gpu(self) -> Iterator[Check]:
