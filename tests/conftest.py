@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import re
@@ -14,6 +15,7 @@ from wgan.cli.main import main
 
 # CUDA counts its devices once, which must be before `on_the_cpu` hides them.
 torch.cuda.is_available()
+gc.set_threshold(10_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,6 +23,7 @@ def isolated(tmp_path_factory):
     """No test sees the user's cache, and processes that tests start can import tests.nets."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = str(ROOT)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes import the package
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("hub"))
 

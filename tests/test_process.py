@@ -85,6 +85,7 @@ def test_a_gpu_is_exact_unless_it_is_told_otherwise(monkeypatch, overrides, quic
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda _: None)
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     cudnn = torch.backends.cudnn
+    cudnn.allow_tf32 = True  # torch's default, which a command in an earlier test has changed
     with process.restored():
         process.configure(config_of(*overrides.split()), torch.device("cuda", 0))
         found = cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, cudnn.benchmark

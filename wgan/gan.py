@@ -22,6 +22,8 @@ from wgan.parallel.graph import Graph
 from wgan.plan import Plan
 
 Rate = float | Tensor  # a tensor inside a graph, where a number would be baked in
+# Not 0: terms that cancel leave 0 or a rounding error, depending on how the batch was split.
+UNUSED = 1e-12
 
 
 class Gan:
@@ -155,7 +157,7 @@ class Player:
         scale = self.scaler.scale(self.one)
         terms = self.mode.backward(batch, scale)
         for weight in self.seldom:  # where no sample has used it, it does not decay either
-            if self.graphed or not weight.grad.any():
+            if self.graphed or weight.grad.abs().max() < UNUSED:
                 weight.grad = None
         self.gradients.update(scale)
         self.optimizer.param_groups[0]["lr"] = rate

@@ -115,7 +115,8 @@ def _seldom(
 ) -> tuple[str, ...]:
     """The weights that one of two samples does not use. They get no decay while unused, so the
     answer must not depend on `count`: each pass holds copies of one sample."""
-    (x, y), missed = two, []
+    x, y = two
+    missed: list[str] = []
     for rows in [0] * count, [1] * count:
         seed_globals(0)
         missed += unreached_weights(role, network, x[rows], y if y is None else y[rows])

@@ -54,6 +54,9 @@ EXPERIMENTS = {
 CASES = [(name, ()) for name in EXPERIMENTS]
 CASES += [(name, (f"parallel.micro_batch={n}",)) for name, n in [("gp", 1), ("gp", 3), ("clip", 2)]]
 CASES += [("own networks", ("parallel.exact=true", "parallel.micro_batch=2"))]
+# All run on 3 devices, where shards are uneven.
+ON_EVERY_COUNT = {"default, batch 50", "gp", "clip", "conditional", "own networks", "heads"}
+ON_EVERY_COUNT |= {"noise and dropout", "buffers", "batch norm", "batch norm in both"}
 EXACT = [
     ("train.batch_size=40",),  # slices of 16, 16 and 8: with 4 devices, one has none
     ("parallel.micro_batch=3", "model.conditional=true", "log.gradients=true", *SMALL),
@@ -107,7 +110,8 @@ def traces(mode, devices, tasks):
 @pytest.mark.parametrize("mode", ["dp", "ddp"])
 def test_every_layout_trains_as_single_does(mode, devices):
     # (overrides of single, overrides of the others, tolerance)
-    rows = [(EXPERIMENTS[name], (*EXPERIMENTS[name], *extra), 1e-8) for name, extra in CASES]
+    cases = [case for case in CASES if devices == 3 or case[0] in ON_EVERY_COUNT]
+    rows = [(EXPERIMENTS[name], (*EXPERIMENTS[name], *extra), 1e-8) for name, extra in cases]
     rows += [(overrides, overrides, 0) for overrides in EXACT]
     rows += [(overrides, overrides, 0.02) for overrides in HALF if devices == 2]
     found = traces(mode, devices, [(overrides, None) for _, overrides, _ in rows])

@@ -1,6 +1,8 @@
 """`wgan COMMAND`: the arguments, and the exit status."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import importlib.metadata
 import signal
@@ -25,6 +27,7 @@ examples:
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     guard_streams()
+    atexit.register(gc.freeze)  # or the exit spends a second on collecting torch's modules
     try:
         # Commands are imported late, since torch takes seconds.
         if arguments[:1] in (["train"], ["verify"]):

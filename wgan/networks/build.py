@@ -102,8 +102,10 @@ def _adapted(
         raise UserError(
             f"model.{role}: for {given} it must return {wanted}, but {name} returns {got}."
         )
-    size = "model.latent_size" if role == "generator" else "data.size and data.channels"
-    raise UserError("\n".join([f"model.{role}: check {size}.", *problems]))
+    sized = "Do data.size and data.channels suit it?"
+    if role == "generator":
+        sized = f"It fails on {_text(count, *latents[1])} too. Does model.latent_size suit it?"
+    raise UserError(f"model.{role}: {problems[0].rstrip('.')}. {sized}")
 
 
 def _try(network: nn.Module, x: Tensor, labels: Tensor | None) -> Any:

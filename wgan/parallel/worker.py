@@ -1,5 +1,6 @@
 """A worker that `launch` starts: python -m wgan.parallel.worker FOLDER PARENT TIMEOUT."""
 
+import gc
 import os
 import pickle
 import sys
@@ -14,6 +15,7 @@ FOLLOWED = 75  # the exit status of a worker that ends only because another one 
 
 
 def main(folder: Path, parent: int, timeout: float) -> int:
+    gc.set_threshold(10_000)  # full collections are a quarter of the time that torch's import takes
     stop.listen()
     guard_streams()
     stop.exit_with_parent(parent)
