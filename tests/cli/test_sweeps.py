@@ -61,7 +61,7 @@ def test_hparams_opens_on_what_varied_and_on_the_score(wgan, tensorboard):
     wait_until(lambda: len(board.trials()) == 2)
     settings, figures = board.columns()
     assert (settings[0], figures[0]) == ("train.average", "quality/frechet_distance_train")
-    assert "checkpoint.every" in settings[1:]
+    assert "checkpoint.every" in settings[5:]
     assert sorted(name.split()[0] for name in board.trials()) == [
         "train.average=0.5",
         "train.average=0.9",

@@ -82,7 +82,8 @@ def _print_table(records: list[dict[str, Any]], keys: list[str], names: list[str
         if figure is None or figure[part] is None:
             return "-"
         spread = figure["deviation"] if part == "mean" else None
-        return figure_text(figure[part]) + ("" if spread is None else f"±{spread:.2g}")
+        about = "" if spread is None else f"±{figure_text(float(f'{spread:.2g}'))}"
+        return figure_text(figure[part]) + about
 
     table = []
     for number, record in enumerate(records, 1):

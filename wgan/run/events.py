@@ -72,6 +72,11 @@ class Events:
         Runs that share a name become one row. An empty one stands for the run's path.
         """
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
+        # The tab opens on five settings, and would make up that number in the alphabet's order.
+        usual = [
+            f"train.{k}" for k in ("lr", "iterations", "batch_size", "optimizer", "critic_steps")
+        ]
+        first = list(dict.fromkeys([*first, *usual]))[: max(len(first), len(usual))]
         kinds = {str: api_pb2.DATA_TYPE_STRING, bool: api_pb2.DATA_TYPE_BOOL}
         experiment = api_pb2.Experiment(
             hparam_infos=[
