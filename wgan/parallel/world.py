@@ -18,10 +18,10 @@ import torch.distributed as dist
 import torch.distributed.nn.functional
 from torch import Tensor
 
-from wgan.parallel.heartbeat import STARTING_SECONDS, Heartbeat
+from wgan.parallel.watchdog import STARTING_SECONDS, Watchdog
 
 T = TypeVar("T")
-# A rank that is alive may take any time, as in an evaluation. The heartbeat finds one that is not.
+# A rank that is alive may take any time, as in an evaluation. The watchdog finds one that is not.
 PATIENCE = timedelta(days=1)
 _joined: list["World"] = []
 
@@ -35,7 +35,7 @@ class World:
     local_rank: int = 0
     local_size: int = 1
     shares_gpus: bool = False
-    heartbeat: Heartbeat | None = None
+    watchdog: Watchdog | None = None
     _groups: dict[str, Any] = field(default_factory=dict)
 
     def gather(self, value: T) -> list[T]:
@@ -73,8 +73,8 @@ class World:
 
     def leave(self) -> None:
         """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
-        if self.heartbeat:
-            self.heartbeat.stop()
+        if self.watchdog:
+            self.watchdog.stop()
         self._groups.clear()
         gc.collect()  # DDP holds its group in a cycle
         if dist.is_initialized():
@@ -116,9 +116,9 @@ def join(
     else:
         store = dist.FileStore(store_file)
     # With a client of its own, since the main thread's may be waiting.
-    heartbeat = Heartbeat(store.clone(), rank, size, timeout, report) if size > 1 else None
+    watchdog = Watchdog(store.clone(), rank, size, timeout, report) if size > 1 else None
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
-    world = World(rank, size, local_rank, local_size, heartbeat=heartbeat)
+    world = World(rank, size, local_rank, local_size, watchdog=watchdog)
     _joined.append(world)
     atexit.register(world.leave)
     return world

@@ -44,8 +44,8 @@ def start(request: Request) -> tuple[Summary, Places]:
     with files.locked(where.folder.path, timeout=2) if world.rank == 0 else nullcontext():
         saved = resume.saved_state(request, where, world)
         config, notes = _config(request, where, saved, world)
-        if world.heartbeat:
-            world.heartbeat.timeout = config.parallel.timeout
+        if world.watchdog:
+            world.watchdog.timeout = config.parallel.timeout
         _require_same(world, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
             rest = partial(finish, config, request.asked.overrides, where, saved)

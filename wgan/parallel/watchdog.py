@@ -12,7 +12,7 @@ STARTING_SECONDS = 120.0  # at least, for a rank's first sign: importing torch c
 GONE = 2**40  # added by a rank that leaves in good order
 
 
-class Heartbeat:
+class Watchdog:
     """Each rank counts up in the store, and watches the next rank's count."""
 
     def __init__(
