@@ -2,17 +2,25 @@
 
 import hashlib
 import sys
+import time
 import urllib.request
 from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
 
 from tqdm import tqdm
 
 from wgan import UserError
-from wgan.files import locked, replace
+from wgan.files import locked, writing
 
-TIMEOUT_SECONDS = 10.0
+TIMEOUT_SECONDS = 10.0  # for a mirror's first answer
+RETRY_TIMEOUTS = 6  # a mirror that has answered once gets this many times as long
+RETRIES = 4  # in a row that bring no new byte
+NETWORK_ERRORS = (OSError, HTTPException)
 
 
 class Unreachable(Exception):
@@ -20,29 +28,82 @@ class Unreachable(Exception):
 
 
 def download(urls: Sequence[str], path: Path, md5: str) -> None:
-    """From the first of `urls` that answers."""
+    """From the first of `urls` that answers. What has arrived is kept for the next attempt."""
+    partial = path.with_name(f".{path.name}.partial")
     with locked(path.parent):
         if path.exists():
             return
         for url in urls:
             try:
-                response = urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS)
-            except (OSError, HTTPException):
+                response = _request(url, _size(partial), TIMEOUT_SECONDS)
+            except NETWORK_ERRORS:
                 continue
-            print(f"Downloading {url}", file=sys.stderr)
-            size = int(response.headers.get("Content-Length", 0))
-            try:
-                with (
-                    response,
-                    tqdm.wrapattr(response, "read", size, disable=None) as body,
-                ):
-                    content = b"".join(iter(lambda: body.read(2**20), b""))
-                if hashlib.md5(content, usedforsecurity=False).hexdigest() != md5:
-                    raise OSError("its checksum differs")
-            except (OSError, HTTPException) as error:
-                raise UserError(
-                    f"the download of {url} failed ({error}). "
-                    "Try again, or set data.root to a folder that holds the files."
-                ) from None
-            return replace(path, content)
+            resumed = f", from {_size(partial) / 1e6:.1f} MB on" if _size(partial) else ""
+            print(f"Downloading {url}{resumed}", file=sys.stderr)
+            _complete(partial, url, response)
+            with writing(path):
+                if hashlib.md5(partial.read_bytes(), usedforsecurity=False).hexdigest() == md5:
+                    partial.replace(path)
+                    return
+                partial.unlink()
+            raise _failure(url, "its checksum differs", "Try again")
     raise Unreachable("no mirror answers")
+
+
+def _complete(partial: Path, url: str, response: Any) -> None:
+    """Ask for the rest whenever the connection stalls or breaks, as long as the file grows."""
+    most, failures = _size(partial), 0
+    while True:
+        try:
+            timeout = RETRY_TIMEOUTS * TIMEOUT_SECONDS
+            return _receive(partial, response or _request(url, _size(partial), timeout))
+        except NETWORK_ERRORS as error:
+            response, failures = None, 0 if _size(partial) > most else failures + 1
+            most = max(most, _size(partial))
+            if failures == RETRIES:
+                raise _failure(url, str(error), "Run the command again to resume it") from None
+            time.sleep(failures * TIMEOUT_SECONDS / 5)
+
+
+def _request(url: str, start: int, timeout: float) -> Any:
+    request = urllib.request.Request(url, headers={"Range": f"bytes={start}-"} if start else {})
+    try:
+        return urllib.request.urlopen(request, timeout=timeout)
+    except HTTPError as error:
+        if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it has too much
+            return _request(url, 0, timeout)
+        raise
+
+
+def _receive(partial: Path, response: Any) -> None:
+    """A server that knows no ranges sends the file from its beginning."""
+    with response:
+        if response.status != HTTPStatus.PARTIAL_CONTENT:
+            _write(partial, b"", "wb")
+        start, length = _size(partial), int(response.headers.get("Content-Length", 0))
+        end = start + length if length else None
+        with tqdm(initial=start, total=end, unit="B", unit_scale=True, disable=None) as bar:
+            while chunk := response.read1(2**20):  # `read` would lose what came before a stall
+                _write(partial, chunk, "ab")
+                bar.update(len(chunk))
+    if end and _size(partial) < end:
+        raise ConnectionError("the connection closed early")
+
+
+def _write(partial: Path, content: bytes, mode: str) -> None:
+    """A full disk is an error of its own, and no reason to ask the server again."""
+    with writing(partial), partial.open(mode) as file:
+        file.write(content)
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+def _failure(url: str, cause: str, way_out: str) -> UserError:
+    return UserError(
+        f"the download of {url} failed ({cause}). "
+        f"{way_out}, or set data.root to a folder that holds the files."
+    )
