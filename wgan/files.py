@@ -2,10 +2,11 @@
 
 import errno
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from filelock import FileLock
 
@@ -70,8 +71,8 @@ def replace(path: Path, content: bytes) -> None:
 def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
     """Hold a folder against other processes. The system frees it however this one ends."""
     lock = folder / ".lock"
+    require_locks(folder)
     with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
         if lock.is_symlink():
             lock.unlink()
         try:
@@ -82,6 +83,34 @@ def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
             ) from None
     with held:
         yield
+
+
+def require_locks(folder: Path) -> None:
+    """Make the folder, and try a lock there. Where there are none, filelock would report a holder
+    that does not exist, or wait for ever."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            try:
+                flock(probe, exclusive=True)
+            except OSError as error:
+                raise UserError(
+                    f"the file system of {folder} has no file locks ({error.strerror}), which keep "
+                    "two runs from writing the same files. Have it mounted with locks (on Lustre, "
+                    "-o flock), or use another: hydra.run.dir or hydra.sweep.dir moves the runs, "
+                    "and XDG_CACHE_HOME the cache."
+                ) from None
+
+
+def flock(file: IO[bytes], exclusive: bool) -> None:
+    """Lock an open file until it is closed and unmapped. Raises OSError instead of waiting.
+
+    Windows has no such locks, and itself refuses to remove a file that is open.
+    """
+    with suppress(ImportError):
+        import fcntl
+
+        fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB)
 
 
 def missing_folders(path: Path) -> list[Path]:

@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,12 +57,12 @@ def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
     entry = (
         files.cache_folder() / "images" / _digest([source.identity, info.shape, info.reader])[:24]
     )
-    pixels_file, index_file = entry / "pixels.u8", entry / "index.json"
+    index_file = entry / "index.json"
     with files.locked(entry):
         try:
             index = json.loads(index_file.read_bytes())
             fresh = index["stamp"] == _digest(source.stamp)
-            fresh &= index["bytes"] == pixels_file.stat().st_size
+            fresh &= _has_pixels(entry, index)
             fresh &= _ranges(index, config.range) == _ranges(index, index["given"])
             fresh &= source.stamp is not None or bool(
                 like and like.fingerprint == index["fingerprint"]
@@ -70,11 +71,15 @@ def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
             fresh = False
         if not fresh:
             index_file.unlink(missing_ok=True)
-            index = _fill(pixels_file, source, info.shape, config.range)
+            _remove_unused(entry)  # first, so that the disk need not hold both
+            index = _fill(entry, source, info.shape, config.range)
             files.replace(index_file, json.dumps(index).encode())
         notes = list(_notes(index, config))
-        # Copy-on-write, only because torch wants its arrays writable.
-        images = np.memmap(pixels_file, np.uint8, "c").reshape(-1, *info.shape)
+        with _pixels_file(entry, index).open("rb") as file:
+            files.flock(file, exclusive=False)  # for as long as it is mapped
+            # Copy-on-write, only because torch wants its arrays writable.
+            images = np.memmap(file, np.uint8, "c").reshape(-1, *info.shape)
+        _remove_unused(entry, but=_pixels_file(entry, index))
     info = replace(
         info,
         description=f"{source.title}, {len(images):,} images",
@@ -94,21 +99,45 @@ def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
     return Dataset(info, images, labels, notes=tuple(notes), range=span)
 
 
+def _pixels_file(entry: Path, index: dict[str, Any]) -> Path:
+    """Named by its content, and never replaced. On a network file system, replacing or removing a
+    file crashes the other nodes that have it mapped."""
+    return entry / f"{index['fingerprint']}.u8"
+
+
+def _has_pixels(entry: Path, index: dict[str, Any]) -> bool:
+    path = _pixels_file(entry, index)
+    return path.is_file() and path.stat().st_size == index["bytes"]
+
+
+def _remove_unused(entry: Path, but: Path | None = None) -> None:
+    """The pixel files that no process has mapped, on any node."""
+    for path in set(entry.glob("*.u8")) - {but}:
+        with suppress(OSError):
+            with path.open("r+b") as file:
+                files.flock(file, exclusive=True)
+            path.unlink()
+
+
 def _ranges(index: dict[str, Any], given: Sequence[float] | None) -> dict[str, Range]:
     return pixels.ranges_for(index["extremes"], (given[0], given[1]) if given else None)
 
 
 def _fill(
-    out: Path, source: Source, shape: tuple[int, int, int], given: Range | None
+    entry: Path, source: Source, shape: tuple[int, int, int], given: Range | None
 ) -> dict[str, Any]:
     """Black and white are the whole set's, so deep images may take a second pass."""
     first = {"floats": given or pixels.UNIT, "integers": given or pixels.UNIT}
+    out = entry / "new.u8"
     index = _convert(out, source, shape, first)
     ranges = _ranges(index, given)
     if any(low == high for low, high in ranges.values()):
         raise UserError(f"all pixels of {source.title} are alike. Give data.range=[black,white].")
     if not ranges.items() <= first.items():
         index = _convert(out, source, shape, ranges)
+    if not _has_pixels(entry, index):
+        with files.writing(entry):
+            out.replace(_pixels_file(entry, index))
     return index | {"stamp": _digest(source.stamp), "given": given}
 
 

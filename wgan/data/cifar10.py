@@ -1,5 +1,6 @@
 """`data=cifar10`: torchvision's CIFAR-10, from `data.root`, the cache or a download."""
 
+import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
-from wgan.files import cache_folder, locked
+from wgan.files import cache_folder, locked, writing
 
 
 def load(config: Data, like: DataInfo | None) -> Dataset:
@@ -29,7 +30,7 @@ def load(config: Data, like: DataInfo | None) -> Dataset:
             raise UserError(f"CIFAR-10 is not in {root} ({cause}). {way_out}.") from None
     try:
         if archive.exists() and not unpacked.exists():
-            _unpack(archive, CIFAR10.tgz_md5)
+            _unpack(archive, unpacked, CIFAR10.tgz_md5)
         # It checks each batch against the published checksum before it unpickles that.
         parts = [CIFAR10(root, train) for train in (True, False)]
     except RuntimeError:
@@ -49,9 +50,12 @@ def load(config: Data, like: DataInfo | None) -> Dataset:
     return replace(train, held_out=test.images, held_out_labels=test.labels)
 
 
-def _unpack(archive: Path, md5: str) -> None:
+def _unpack(archive: Path, unpacked: Path, md5: str) -> None:
+    """Once, and whole or not at all, since other nodes may be reading the folder."""
     from torchvision.datasets import utils
 
-    if utils.check_integrity(archive, md5):
-        with locked(archive.parent):
-            utils.extract_archive(archive)
+    with locked(archive.parent):
+        if not unpacked.exists() and utils.check_integrity(archive, md5):
+            with writing(unpacked), tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+                utils.extract_archive(archive, scratch)
+                Path(scratch, unpacked.name).rename(unpacked)
