@@ -2,14 +2,18 @@
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+import torch_fidelity
 from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
-from tests.harness import write_images
+from tests.harness import subset, write_images
+from wgan.quality.fid import fid_and_kid
 
 
 def write_weights(monkeypatch):
@@ -45,6 +49,30 @@ def test_it_gives_what_torch_fidelitys_own_command_gives(train, wgan, start, mon
     np.testing.assert_allclose(
         [ours["fid"], ours["kid"]], [expected[name] for name in names], rtol=1e-3
     )
+
+
+def test_inception_runs_on_the_models_gpu(monkeypatch):
+    current, used = [0], []
+
+    def exchange(index):
+        current.append(index)
+        return current[-2]
+
+    def calculate(**options):
+        used.append((options["cuda"], current[-1]))
+        return defaultdict(float)
+
+    monkeypatch.setattr(torch.cuda, "_exchange_device", exchange)
+    monkeypatch.setattr(torch.cuda, "_maybe_exchange_device", exchange)
+    monkeypatch.setattr(torch_fidelity.utils, "create_feature_extractor", lambda *_, **__: None)
+    monkeypatch.setattr(torch_fidelity, "calculate_metrics", calculate)
+    model = SimpleNamespace(
+        classes=(),
+        stream=lambda count, *_: [torch.zeros(count, 1, 28, 28)],
+        weight=SimpleNamespace(is_cuda=True, get_device=lambda: 1),
+    )
+    fid_and_kid(model, subset(), 10, None)
+    assert used == [(True, 1)] and current[-1] == 0
 
 
 class Payload:

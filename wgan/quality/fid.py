@@ -52,7 +52,8 @@ def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -
         labels = torch.from_numpy(
             np.resize(np.random.default_rng(0).permutation(data.labels), count)
         )
-    with tempfile.TemporaryFile() as file:
+    # torch-fidelity takes no device, and uses the current GPU.
+    with tempfile.TemporaryFile() as file, torch.cuda.device_of(model.weight):
         for batch in model.stream(count, 0, labels):
             file.write((batch * 255).round().byte().numpy().tobytes())
         file.flush()
