@@ -3,16 +3,19 @@
 import threading
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import pytest
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from tests.harness import gan_of, gap, in_workers, net, own_loss, plan_of, subset, trace_of
+from wgan import checkpoint
 from wgan.objective import Objective
 from wgan.parallel import Layout, dp
 from wgan.parallel.world import World
+from wgan.prepare import set_up
 from wgan.run import verify
 
 SMALL = tuple(
@@ -132,6 +135,49 @@ def test_the_bugs_would_be_caught(mode):
     for (overrides, _), trace in zip(tasks, buggy, strict=True):
         assert gap(single(*overrides), trace) > 1e-3
     assert gap(single(*plain_float32), rounded) > 0  # equal bits are exact mode's doing
+
+
+def whole_and_resumed(world, plans):
+    def weights(plan, resume_at):
+        gan = set_up(world, plan, subset())
+        while gan.iteration < 4:
+            if gan.iteration == resume_at:
+                gan = set_up(world, plan, subset(), checkpoint.portable(gan.state_dict()))
+            gan.step()
+        assert isinstance(gan.critic.mode.parallel, DistributedDataParallel)
+        return dict(checkpoint.tensors(gan.state_dict()))
+
+    return [gap(weights(plan, None), weights(plan, 2)) for plan in plans]
+
+
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_a_resume_under_ddp_has_the_same_bits(ranks):
+    cases = [
+        (),
+        ("parallel.micro_batch=2", *SMALL),
+        ("model.generator.norm=batch", *SMALL),
+        ("model.conditional=true", net("critic", "Heads")),
+    ]
+    plans = [plan_of("parallel=ddp", *case) for case in cases]
+    assert in_workers(ranks, whole_and_resumed, plans) == [0] * len(cases)
+
+
+@pytest.mark.parametrize("norm", ["none", "batch"])
+def test_dp_adds_gradients_in_one_order_whichever_replica_finishes_first(norm):
+    def gradients(first):
+        gan = gan_of("parallel=dp", "parallel.devices=3", f"model.generator.norm={norm}", *SMALL)
+
+        def count_up(index):
+            """Autograd begins with the highest node number, and each thread counts its own."""
+            for _ in range(5000 * (index == first)):
+                torch.ones((), requires_grad=True).exp()
+
+        gan.layout.side_by_side([partial(count_up, index) for index in range(3)])
+        gan.step()
+        return {name: weight.grad for name, weight in gan.networks.named_parameters()}
+
+    expected = gradients(first=0)
+    assert [gap(expected, gradients(first)) for first in (1, 2)] == [0, 0]
 
 
 def test_without_slices_these_networks_would_differ():

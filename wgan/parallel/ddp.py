@@ -6,13 +6,17 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+import torch.distributed as dist
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from wgan.draws import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
 from wgan.parallel.mode import Mode, views
+from wgan.parallel.world import World
+
+ONE_BUCKET_MB = 2**20  # so large that all gradients share a bucket
 
 
 class DDP(Mode):
@@ -26,17 +30,18 @@ class DDP(Mode):
         known = inspect.signature(DistributedDataParallel).parameters
         keyword = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
         options: dict[str, Any] = {keyword: False, "gradient_as_bucket_view": True}
+        options["bucket_cap_mb"] = ONE_BUCKET_MB
         for weight in others:
             weight.requires_grad_(False)
         group = self.layout.world.group(self.layout.device)
         parallel = DistributedDataParallel(self.objective, process_group=group, **options)
         for weight in others:
             weight.requires_grad_(True)
+        parallel.register_comm_hook((self.layout.world, self.weights), _sum_in_order)
         return parallel
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        world, results = self.layout.world, []
-        factor = scale * (world.size / batch.size)  # DDP divides by the number of ranks
+        world, factor, results = self.layout.world, scale / batch.size, []
         mine = batch.shard(world.rank, world.size).split(self.micro_batch)
         for piece in mine:
             with nullcontext() if piece is mine[-1] else self.parallel.no_sync():
@@ -45,6 +50,24 @@ class DDP(Mode):
                 _Reach.apply(total, *self.weights).backward(inputs=self.weights)
             results.append(terms)
         return results
+
+
+def _sum_in_order(
+    state: tuple[World, list[nn.Parameter]], bucket: dist.GradBucket
+) -> torch.futures.Future[Tensor]:
+    """Sum the gradients over the ranks, laid out in the order of the weights.
+
+    With three ranks or more, a number's place in the buffer decides the order of its sum. DDP
+    rearranges its buckets after its first step, so a resumed run would round differently.
+    """
+    world, weights = state
+    gradients = dict(zip(bucket.parameters(), bucket.gradients(), strict=True))
+    parts = [gradients[weight].view(-1) for weight in weights]
+    total = world.sum(torch.cat(parts))
+    torch._foreach_copy_(parts, total.split([len(part) for part in parts]))
+    done: torch.futures.Future[Tensor] = torch.futures.Future()
+    done.set_result(bucket.buffer())
+    return done
 
 
 class _Reach(torch.autograd.Function):

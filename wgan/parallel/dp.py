@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import torch
@@ -56,7 +56,12 @@ class DataParallel(nn.DataParallel):
         return inputs, [{} for _ in inputs]
 
     def replicate(self, module: Any, device_ids: Sequence[Any]) -> list[Any]:
-        return [_replica(module, self.layout.devices[i], i == 0, {}) for i in device_ids]
+        devices = [self.layout.devices[i] for i in device_ids]
+        copies = {weight: _Broadcast.apply(weight, devices) for weight in module.parameters()}
+        return [
+            _replica(module, device, i == 0, {weight: each[i] for weight, each in copies.items()})
+            for i, device in enumerate(devices)
+        ]
 
     def parallel_apply(self, replicas: Sequence[Any], inputs: Sequence[Any], kwargs: Any) -> Any:
         calls = [partial(replica, *args) for replica, args in zip(replicas, inputs, strict=True)]
@@ -70,15 +75,34 @@ class DataParallel(nn.DataParallel):
         return joined(totals), {name: joined([each[name] for each in terms]) for name in terms[0]}
 
 
+class _Broadcast(torch.autograd.Function):
+    """A copy of a tensor on each device. Their gradients are added in the order of the devices.
+
+    For separate copies, autograd would add them in the order in which the devices finish.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, devices: list[torch.device]) -> tuple[Tensor, ...]:
+        ctx.device = tensor.device
+        ctx.set_materialize_grads(False)
+        return tuple(tensor.to(device, copy=True) for device in devices)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, None]:
+        parts = [gradient.to(ctx.device) for gradient in gradients if gradient is not None]
+        return reduce(torch.add, parts) if parts else None, None
+
+
 def _replica(
     module: nn.Module, device: torch.device, first: bool, made: dict[Any, Any]
 ) -> nn.Module:
+    """`made`: this device's copy of each weight. It also gets the copy of each module."""
     if module not in made:
         made[module] = replica = module._replicate_for_data_parallel()
         for name, child in module._modules.items():
             replica._modules[name] = None if child is None else _replica(child, device, first, made)
         for name, weight in module._parameters.items():
-            replica._parameters[name] = None if weight is None else weight.to(device, copy=True)
+            replica._parameters[name] = None if weight is None else made[weight]
         for name, buffer in module._buffers.items():
             keep = first or buffer is None
             replica._buffers[name] = buffer if keep else buffer.to(device, copy=True)  # type: ignore[union-attr]
@@ -89,6 +113,7 @@ class _AllReduce:
     """Where the replicas of one pass meet to add up BatchNorm's statistics."""
 
     failure: Exception
+    totals: tuple[Tensor, ...]
 
     def __init__(self, count: int) -> None:
         self.barrier = threading.Barrier(count)
@@ -98,9 +123,12 @@ class _AllReduce:
         # All replicas are in one autograd graph, so the backward pass needs no meeting.
         self.parts[index] = part
         self.barrier.wait()
-        total = torch.stack([self.parts[i].to(part.device) for i in sorted(self.parts)]).sum(0)
+        if index == 0:
+            parts = [self.parts[i] for i in sorted(self.parts)]
+            total = torch.stack([each.to(part.device) for each in parts]).sum(0)
+            self.totals = _Broadcast.apply(total, [each.device for each in parts])
         self.barrier.wait()
-        return total
+        return self.totals[index]
 
 
 class _Scoped(nn.Module):
