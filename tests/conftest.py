@@ -16,6 +16,7 @@ from wgan.cli.main import main
 # CUDA counts its devices once, which must be before `on_the_cpu` hides them.
 torch.cuda.is_available()
 gc.set_threshold(10_000)
+LAUNCHERS = r"SLURM_|SUBMITIT_|OMPI_|PMI_|MASTER_|(LOCAL_)?(RANK|WORLD_SIZE)$"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -24,6 +25,8 @@ def isolated(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = str(ROOT)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes import the package
+    for name in [name for name in os.environ if re.match(LAUNCHERS, name)]:
+        del os.environ[name]  # the tests may themselves run in a cluster's job
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("hub"))
 

@@ -1,6 +1,7 @@
 """What the tests share: short configs, real processes, and readers for a run folder."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -154,6 +155,26 @@ def free_port():
 
 def meeting():
     return "--master-addr", "127.0.0.1", "--master-port", free_port()
+
+
+def srun_task(rank, size=2, job=1, **more):
+    """The variables that srun gives a task on one node."""
+    variables = {
+        "SLURM_JOB_ID": job,
+        "SLURM_STEP_ID": 0,
+        "SLURM_NTASKS": size,
+        "SLURM_STEP_NUM_TASKS": size,
+        "SLURM_STEP_NODELIST": "node7",
+        "SLURM_NODEID": 0,
+        "SLURM_PROCID": rank,
+        "SLURM_LOCALID": rank,
+    }
+    return {name: str(value) for name, value in (variables | more).items()}
+
+
+def new_job():
+    """A job number above SLURM's highest, which no other test has at the same time."""
+    return 2**27 + 10 * os.getpid()
 
 
 def wait_until(condition):

@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 import time
 from pathlib import Path
 
@@ -214,15 +215,25 @@ class Defaults(Critic):
         super().__init__(size, channels, filters)
 
 
-class Slow(Critic):
-    """Rank 1 sleeps through one pass."""
-
-    calls = 0
+class Deadlocking(Critic):
+    """srun's task 1 never returns from a pass, once the run has begun."""
 
     def forward(self, x):
-        Slow.calls += 1
-        time.sleep(8 * (os.environ.get("RANK") == "1" and Slow.calls == 8))
+        if os.environ.get("SLURM_PROCID") == "1" and Path("run/train.log").exists():
+            threading.Event().wait()
         return super().forward(x)
+
+
+class SlowToSample(Generator):
+    """Rank 0 sleeps through its first grid of samples, while the others wait in the next step."""
+
+    slept = False
+
+    def forward(self, z):
+        if os.environ.get("RANK") == "0" and Path("run/train.log").exists() and not self.training:
+            time.sleep(0 if SlowToSample.slept else 8)
+            SlowToSample.slept = True
+        return super().forward(z)
 
 
 class PickyWorker(Critic):

@@ -1,8 +1,21 @@
+import os
+
 import pytest
 import torch
 
 import wgan as package
-from tests.harness import gan_of, gap, net, state, summary, trace_of
+from tests.harness import (
+    TRAIN,
+    arguments,
+    gan_of,
+    gap,
+    net,
+    new_job,
+    srun_task,
+    state,
+    summary,
+    trace_of,
+)
 
 GPUS = torch.cuda.device_count()
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
@@ -58,6 +71,22 @@ def test_a_model_gives_the_cpus_samples(train):
     on_gpu = package.load(run, device="cuda")
     torch.testing.assert_close(on_gpu.sample(4), package.load(run).sample(4), rtol=0, atol=1e-2)
     assert on_gpu.critic(on_gpu.generator(torch.randn(2, 14, device="cuda"))).is_cuda
+
+
+@pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
+def test_tasks_that_each_see_one_gpu_train_as_single_does(start, train):
+    words = ("device=cuda", "precision=fp64")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
+    tasks = [
+        start(
+            *TRAIN,
+            *arguments(*words, "parallel=ddp", "hydra.run.dir=two"),
+            env=os.environ | srun_task(rank, job=new_job(), CUDA_VISIBLE_DEVICES=visible[rank]),
+        )
+        for rank in (0, 1)
+    ]
+    assert "NCCL" in "".join(task.succeed() for task in tasks)
+    assert gap(state(train(*words)), state("two")) < 1e-8
 
 
 def test_an_exact_run_on_nccl_has_singles_bits_and_opens_on_a_cpu(train):

@@ -7,13 +7,12 @@ import time
 import traceback
 from typing import NoReturn
 
-from wgan import UserError, stop
+from wgan import UserError, cluster, stop
 from wgan.files import in_the_way
-from wgan.machine import under_torchrun
 
 DIVERGED = 3  # the exit status
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
-LOST_PEER = ("closed by peer", "reset by peer", "broken pipe")
+LOST_PEER = ("closed by peer", "reset by peer", "broken pipe", "connection was likely closed")
 
 
 def lost_peer(error: BaseException) -> bool:
@@ -41,8 +40,9 @@ def explain(error: BaseException) -> str:
 
 
 def report(error: BaseException) -> None:
-    """Print the error. One of several torchrun workers also ends here, which ends the job."""
-    if isinstance(error, UserError) and os.environ.get("LOCAL_RANK", "0") != "0":
+    """Print the error. One of several ranks also ends here, which ends the job."""
+    later_worker = cluster.under_torchrun() and os.environ.get("LOCAL_RANK", "0") != "0"
+    if isinstance(error, UserError) and later_worker:
         # Under torchrun all workers tend to have the same error. If so, the first one prints it
         # and exits, and torchrun ends this one before it repeats it.
         for number in stop.signals():
@@ -50,7 +50,7 @@ def report(error: BaseException) -> None:
         time.sleep(5)
     unsaved = f"\n{stop.NOT_SAVED}" if stop.received() else ""
     print(f"Error: {explain(error)}{unsaved}", file=sys.stderr, flush=True)
-    if under_torchrun() and os.environ["WORLD_SIZE"] != "1":
+    if cluster.has_peers or (cluster.under_torchrun() and os.environ["WORLD_SIZE"] != "1"):
         # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
         # and an orderly exit would wait for them.
         sys.stdout.flush()

@@ -41,7 +41,7 @@ class Gan:
         self.terms: dict[str, list[Terms]] = {}
         self.run: Callable[..., dict[str, list[Terms]]] = self.iterate
         if plan.graphed:
-            self.run = Graph(self.iterate, self._tensors, layout.device)
+            self.run = Graph(self.iterate, self._tensors, layout)
 
     def step(self) -> None:
         train, i = self.config.train, self.iteration

@@ -1,4 +1,4 @@
-"""What this process is given: a launcher, cores, and software."""
+"""What this process is given: cores, and software."""
 
 import math
 import os
@@ -15,25 +15,27 @@ CPU_INFO = Path("/proc/cpuinfo")
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
-def under_torchrun() -> bool:
-    return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
-
-
-def is_first_rank() -> bool:
-    """For code that runs before the ranks have met. A process without a launcher is the first."""
-    return os.environ.get("RANK", "0") == "0"
+def allowed_cpus() -> set[int]:
+    """The logical CPUs of this process's affinity."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
     """The physical cores that the CPU affinity and every CPU quota leave."""
-    if not hasattr(os, "sched_getaffinity"):
-        return os.cpu_count() or 1
-    cpus = os.sched_getaffinity(0)
+    cpus = allowed_cpus()
     cores = len(cpus)
     with suppress(OSError):
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({Path(topology.format(cpu)).read_text() for cpu in cpus})
     return min([cores, *_quotas()])
+
+
+def cpu_name() -> str:
+    with suppress(OSError, IndexError):
+        return re.findall(r"model name\s*: (.*)", CPU_INFO.read_text())[0]
+    return platform.processor() or platform.machine()
 
 
 def _quotas() -> Iterator[int]:
@@ -66,15 +68,13 @@ def versions(accelerator: str) -> dict[str, str | None]:
     """What a run needs to be made again. `git_commit` is that of the working folder."""
     import torch
 
-    commit, cpu = None, platform.processor() or platform.machine()
+    commit = None
     with suppress(OSError, subprocess.SubprocessError):
         asked = subprocess.run(
             ["git", "rev-parse", "HEAD"], capture_output=True, check=True, timeout=10
         )
         commit = asked.stdout.decode().strip()
-    with suppress(OSError, IndexError):
-        cpu = re.findall(r"model name\s*: (.*)", CPU_INFO.read_text())[0]
-    hardware = f"{usable_cores()} cores of {cpu}"
+    hardware = f"{usable_cores()} cores of {cpu_name()}"
     return {
         "wgan": __version__,
         "torch": str(torch.__version__),

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal as a request to stop in good order.
+"""Ctrl-C, SIGTERM, a scheduler's warning and a closed terminal as a request to stop in good order.
 
 This imports nothing slow, so that a worker can listen before it has loaded torch.
 """
@@ -20,10 +20,11 @@ _guest = False
 
 
 def signals() -> list[int]:
-    """SIGHUP counts where there is one, and unless it is ignored, as under nohup."""
-    hang_up = getattr(signal, "SIGHUP", None)
-    heard = hang_up is not None and signal.getsignal(hang_up) != signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([hang_up] if hang_up and heard else [])]
+    """Those that this system has. Schedulers send SIGUSR1 or SIGUSR2 before a time limit."""
+    names = ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        names.append("SIGHUP")
+    return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 def received() -> int | None:
@@ -31,10 +32,15 @@ def received() -> int | None:
     return _received[0][0] if _received else None
 
 
+def all_received() -> list[int]:
+    """Each signal that this process got while listening, once and in order."""
+    return list(dict.fromkeys(number for number, _ in _received))
+
+
 def note(number: int, frame: FrameType | None = None) -> None:
     # Launchers repeat a signal at once. A later Ctrl-C is a person who will not wait any longer.
     if number == signal.SIGINT and _received and time.time() - _received[0][1] > PATIENCE_SECONDS:
-        if "RANK" not in os.environ or (
+        if "LOCAL_WORLD_SIZE" not in os.environ or (
             "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] == "0"
         ):
             os.write(2, f"{NOT_SAVED}\n".encode())

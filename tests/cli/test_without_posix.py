@@ -8,7 +8,7 @@ PROGRAM = """
 import os, signal, sys
 import filelock, torch, torch._dynamo  # which choose their own ways by the platform
 
-for name in "SIGHUP", "SIGQUIT", "SIGKILL", "SIGUSR1", "SIGPIPE":
+for name in "SIGHUP", "SIGQUIT", "SIGKILL", "SIGUSR1", "SIGUSR2", "SIGPIPE":
     delattr(signal, name)
 for name in "fork", "killpg", "sched_getaffinity", "setsid", "wait4":
     delattr(os, name)

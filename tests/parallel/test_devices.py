@@ -1,16 +1,20 @@
 """Cards that this machine does not have, as torch would describe them."""
 
+import os
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
 from omegaconf import OmegaConf
 
 from tests.harness import arguments, config_of
+from wgan import UserError
 from wgan.cli.sweep import slots
 from wgan.draws import seed_globals
 from wgan.machine import usable_cores
-from wgan.parallel.devices import node_devices
+from wgan.parallel.devices import describe, layout_for, node_devices
+from wgan.parallel.world import World
 
 
 @pytest.fixture
@@ -66,6 +70,38 @@ def test_mps_is_one_gpu_without_float64(refused, monkeypatch):
     assert node_devices(config_of("device=mps")) == (torch.device("mps", 0),)
     for word in "precision=fp64", "parallel=dp", "compile=true":
         refused("mps is one GPU without float64", "train", "device=mps", word)
+
+
+@pytest.fixture
+def rank_one(cards, monkeypatch):
+    """The layout of the second of two ranks on a node, which sees the cards `visible`."""
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+
+    def call(visible, first_ranks):
+        cards(*[(8, 0)] * len(visible))
+        monkeypatch.setattr(
+            torch.cuda, "get_device_properties", lambda d: SimpleNamespace(uuid=visible[d.index])
+        )
+        world = World(rank=1, size=2, local_rank=1, local_size=2)
+        world.gather = lambda mine: [(0, f"GPU {first_ranks}"), mine]
+        return layout_for(config_of("device=auto", "parallel=ddp"), world)
+
+    return call
+
+
+def test_a_rank_takes_its_own_gpu_whether_or_not_it_sees_the_others(rank_one):
+    assert rank_one("ab", first_ranks=0).device.index == 1 and "NCCL_P2P_DISABLE" not in os.environ
+    alone = rank_one("b", first_ranks="a")
+    assert alone.device.index == 0 and not alone.world.shares_gpus
+    assert os.environ["NCCL_P2P_DISABLE"] == "1"
+    with pytest.raises(UserError, match="ranks 0, 1 would share GPUs"):
+        rank_one("a", first_ranks="a")
+
+
+def test_gpus_without_a_rank_are_named(rank_one):
+    config = config_of("device=auto", "parallel=ddp")
+    assert "WARNING" not in describe(config, rank_one("ab", first_ranks=0))
+    assert "has 4 GPUs, but 2 ranks" in describe(config, rank_one("abcd", first_ranks=0))
 
 
 def test_trials_on_the_cpu_count_its_cores(cards):

@@ -1,13 +1,20 @@
 """An iteration is captured once, and replayed while its rates fall."""
 
+import itertools
 import shutil
+import threading
+import time
+import weakref
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from tests.harness import gap, in_workers, net, own_loss, plan_of, subset, trace_of
-from wgan import checkpoint, gan
+from wgan import UserError, checkpoint, gan
+from wgan.parallel.launch import launch
 from wgan.parallel.world import World
 from wgan.prepare import set_up
 from wgan.run.verify import trace_run
@@ -68,6 +75,47 @@ def test_a_graph_holds_the_sums_over_ranks():
     plans = [plan_of(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
     for case, trace in zip(cases, in_workers(2, traces_of_graphs, plans), strict=True):
         assert gap(trace_of(*FALLING, *case), trace) < 1e-8
+
+
+def hang_inside_the_graph(world, plan):
+    """Compiling takes longer than the timeout. Later, rank 1 never reaches the graph's sums."""
+
+    def slowly(graph, **_):
+        calls = itertools.count()
+        time.sleep(6)
+
+        def replay():
+            if next(calls) == 3 and world.rank == 1:
+                Path("hung").touch()
+                threading.Event().wait()
+            return graph()
+
+        return replay
+
+    with mock.patch.object(torch, "compile", slowly):
+        trace_run(world, plan, subset())
+
+
+def test_a_hang_inside_a_graph_ends_the_job_and_compiling_does_not():
+    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
+    with pytest.raises(UserError, match=r"stuck inside a step.*rank 1 is behind"):
+        launch(2, 4, hang_inside_the_graph, plan)
+    assert Path("hung").exists()
+
+
+def is_freed_before_its_group(world, plan):
+    with uncompiled():
+        run = set_up(world, plan, subset())
+        run.step()
+    replay, freed = weakref.ref(run.run.replay), []
+    with mock.patch.object(dist, "destroy_process_group", lambda: freed.append(replay() is None)):
+        world.leave()
+    return freed
+
+
+def test_a_graph_is_freed_before_its_process_group():
+    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
+    assert in_workers(1, is_freed_before_its_group, plan) == [True]
 
 
 def compiled_trace(world, plan):

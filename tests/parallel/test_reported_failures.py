@@ -1,6 +1,7 @@
 """The failures of docs/failures.md: the naive way goes wrong, and ours does not."""
 
 import copy
+from unittest import mock
 
 import pytest
 import torch
@@ -176,6 +177,11 @@ def overflow_on_one_rank_then_drift(world, plan):
     check_weights(gan)
     weight.data[0, 0, 0, 0] += 1e-6 * world.rank
     with pytest.raises(UserError, match=r"drifted apart.*critic\.0\.weight differs"):
+        check_weights(gan)
+    with (
+        mock.patch("wgan.parallel.devices.cpu_name", lambda: ["Xeon", "EPYC"][world.rank]),
+        pytest.raises(UserError, match=r"hardware is unlike.*0 has Xeon.*rank 1 has EPYC"),
+    ):
         check_weights(gan)
     return world.gather((*skipped, torch.equal(weight, before)))
 

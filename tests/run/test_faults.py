@@ -36,6 +36,8 @@ ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
         ("dp", signal.SIGTERM),
         ("ddp", signal.SIGINT),
         ("ddp", signal.SIGTERM),
+        ("single", signal.SIGUSR1),
+        ("ddp", signal.SIGUSR2),
         ("single", signal.SIGHUP),
         ("ddp", signal.SIGHUP),
     ],
@@ -128,9 +130,10 @@ def test_a_stopped_worker_ends_the_job_by_name(start, interrupted):
     assert not any(map(alive, workers.values()))
 
 
-def test_a_slow_worker_is_waited_for(train):
-    run = train("parallel=ddp", "parallel.timeout=4", net("critic", "Slow"))
-    assert summary(run)["status"] == "finished"
+def test_a_worker_that_is_slow_outside_a_step_is_waited_for(train):
+    slow = (net("generator", "SlowToSample"), "log.sample_every=2")
+    run = train("parallel=ddp", "parallel.timeout=4", *slow)
+    assert summary(run)["status"] == "finished" and summary(run)["train_seconds"] > 8
 
 
 def test_the_advice_after_a_typo_is_a_rate_that_worked(train, wgan):

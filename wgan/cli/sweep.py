@@ -15,9 +15,10 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from wgan import UserError, faults, files, stop
+from wgan.cluster import is_first_rank
 from wgan.config import parse
 from wgan.config.compose import Command, as_dict, key_of, quoted
-from wgan.machine import is_first_rank, usable_cores
+from wgan.machine import usable_cores
 from wgan.terminal import excuse_lost_output
 
 HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
@@ -116,6 +117,11 @@ def check_words(command: Command) -> None:
 
 def is_search(hydra_config: Any) -> bool:
     return "optuna" in hydra_config.sweeper._target_
+
+
+def is_submitted(hydra_config: Any) -> bool:
+    """Whether submitit runs each trial as a job of its own."""
+    return "submitit" in hydra_config.launcher._target_
 
 
 def is_numbered(hydra_config: Any) -> bool:

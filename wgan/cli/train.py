@@ -18,13 +18,12 @@ from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from wgan import UserError, faults, files, stop
-from wgan.cli import sweep
+from wgan import UserError, cluster, faults, files, stop
+from wgan.cli import submitit, sweep
 from wgan.cli.help import help_text
-from wgan.config import parse
+from wgan.config import flatten, parse
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
 from wgan.config.source import our_source
-from wgan.machine import is_first_rank
 from wgan.terminal import excuse_lost_output, guard_streams
 
 USAGE = """\
@@ -65,6 +64,7 @@ def main(arguments: list[str]) -> int:
             our_source(),
             env_override({"HYDRA_FULL_ERROR": "1"}),  # it raises its errors, and prints none
             plain_errors(command.overrides),
+            submitit.plain_errors(),
         ):
             hydra.main(None, version_base="1.3")(task)()
     except ValueError as error:  # Hydra's or a plugin's, since runs report their own
@@ -95,15 +95,22 @@ def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> fl
         guard_streams()
     if stop.received():
         return math.inf
+    number, submitted = HydraConfig.get().job.num, sweep.is_submitted(HydraConfig.get())
     try:
         summary = _run(config, command, program)
     except Exception as error:
+        if submitted:
+            submitit.fail(number, error)
         # Hydra goes on with the other trials, and raises this at the end.
         faults.report(error)
-        number = HydraConfig.get().job.num
         raise UserError(f"trial {number} of the sweep failed; its error is above.") from None
+    interrupted = summary["status"] == "interrupted"
+    if submitted:
+        if interrupted and cluster.is_first_rank():  # SLURM may end it if another task fails first
+            submitit.requeue(number)
+            sys.exit(_interrupted())
     # A pool would answer an exit by killing the other trials, before they have saved.
-    if not pool and (summary["status"] == "interrupted" or stop.received()):
+    elif not pool and (interrupted or stop.received()):
         sys.exit(_interrupted())
     if summary["status"] != "finished" or summary.get("collapsed"):
         return math.inf
@@ -126,7 +133,8 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
     numbered = swept is not None and sweep.is_numbered(runtime)
     named = swept is not None or is_named(unresolved)
     with files.no_empty_folders(folder, sweep.Hooks.new_folders if swept is None else [folder]):
-        if not named and not is_first_rank():
+        ddp = flatten(as_dict(config, resolve=False)).get("parallel.name") == "ddp"
+        if not named and not cluster.is_first_rank() and (ddp or cluster.under_torchrun()):
             folder.rmdir()  # at once, in case this worker is killed
         searched = [word for word in command.overrides if word.startswith("hydra.searchpath")]
         with plain_errors():
@@ -142,10 +150,10 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
 
 def _pass_on(number: int, frame: FrameType | None) -> None:
     """Trials that run side by side must get to save. With none, nothing is training yet."""
+    stop.note(number)
     trials = multiprocessing.active_children()
     if not trials:
         raise KeyboardInterrupt
-    stop.note(number)
     for trial in trials:
         if trial.pid:
             with suppress(ProcessLookupError):

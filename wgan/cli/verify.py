@@ -2,11 +2,11 @@
 
 from wgan import UserError
 from wgan.cli.help import help_text
+from wgan.cluster import under_torchrun
 from wgan.config import parse
 from wgan.config.compose import Command
 from wgan.config.effect import idle_keys
 from wgan.data import load_data
-from wgan.machine import under_torchrun
 from wgan.parallel.devices import node_devices
 from wgan.parallel.graph import require_compiler
 from wgan.prepare import prepare

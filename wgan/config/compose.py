@@ -38,6 +38,13 @@ SHIPPED = {
     "experiment": ("digits", "large_batch", "paper", "paper_cifar10", "photos", "smoke"),
     "model": ("deep", "fast", "paper", "photo", "resnet", "sharp", "wide"),
 }
+# Hydra's choices that need an extra of this package.
+PLUGINS = {
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_local": "submitit",
+    "hydra/launcher/submitit_slurm": "submitit",
+    "hydra/sweeper/optuna": "optuna",
+}
 Owner = Literal["shipped", "user", "run"]
 
 
@@ -235,8 +242,8 @@ def plain_errors(overrides: Sequence[str] = ()) -> Iterator[None]:
         ) from None
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        if (group, name) in (("hydra/launcher", "joblib"), ("hydra/sweeper", "optuna")):
-            problem = f'this sweep needs a plugin: pip install ".[{name}]" in the clone'
+        if extra := PLUGINS.get(f"{group}/{name}"):
+            problem = f'this sweep needs a plugin: pip install ".[{extra}]" in the clone'
         elif error.options:
             problem = f"{group} must be {' or '.join(error.options)}, not {name!r}"
         else:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 # Far above real use. A typo past them would fill the machine before it failed.
 MOST_DEVICES = 64
 MOST_BATCH = 131_072
+TIMEOUT_SECONDS = 120.0
 
 
 def key(meaning: str, **field: Any) -> Any:
@@ -86,7 +87,8 @@ class Parallel(Section):
     )
     exact: Flag = key("the same bits on any number of devices")
     timeout: Positive = key(
-        "seconds without a sign of life from a rank, after which the job ends", default=120.0
+        "seconds that a rank may be silent, or stuck inside a step, before the job ends",
+        default=TIMEOUT_SECONDS,
     )
 
 

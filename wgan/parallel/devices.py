@@ -1,5 +1,6 @@
 """What runs where: the devices and threads that a config gets on this machine."""
 
+import os
 import re
 import shutil
 import warnings
@@ -14,8 +15,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from wgan import UserError
 from wgan.config import Config
-from wgan.files import cache_folder, writing
-from wgan.machine import usable_cores
+from wgan.files import cache_folder, require_locks
+from wgan.machine import cpu_name, usable_cores
+from wgan.parallel.rendezvous import name_ranks
 from wgan.parallel.world import World
 
 CPU_WORKERS = 2
@@ -57,14 +59,34 @@ def _enter(device: torch.device, threads: int) -> None:
 
 
 def layout_for(config: Config, world: World) -> Layout:
+    """Under `ddp`, all ranks must ask together."""
     ddp = config.parallel.name == "ddp"
-    devices = node_devices(config, world.local_size if ddp else None)
-    threads = config.threads or max(1, usable_cores() // len(devices))
+    devices = (_rank_device(config, world),) if ddp else node_devices(config)
+    threads = config.threads or max(1, usable_cores() // (len(devices) * world.ranks_on_my_cpus))
     if config.parallel.exact:
         threads = 1  # the thread count decides the order of a kernel's sums
-    if ddp:
-        world.shares_gpus = len(set(devices)) < len(devices)
-    return Layout((devices[world.local_rank],) if ddp else devices, threads, world)
+    return Layout(devices, threads, world)
+
+
+def _rank_device(config: Config, world: World) -> torch.device:
+    devices = node_devices(config, world.local_size)
+    device = devices[world.local_rank]
+    card = f"GPU {device.index}" if device.type == "cuda" else None
+    listed = isinstance(config.parallel.devices, tuple)
+    if card and not listed and len(set(devices)) < len(devices):
+        # A rank that sees only its own GPU calls it cuda:0, as the others do theirs. NCCL's direct
+        # copies fail between GPUs that SLURM hides from each other.
+        card = f"GPU {torch.cuda.get_device_properties(device).uuid}"
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+    taken = world.gather((world.node, card) if card else None)
+    shared = [rank for rank, place in enumerate(taken) if place and taken.count(place) > 1]
+    if shared and not listed:
+        raise UserError(
+            f"{name_ranks(shared)} would share GPUs, since a node has more ranks than GPUs. "
+            "Start one rank for each GPU, or use device=cpu."
+        )
+    world.shares_gpus = bool(shared)
+    return device
 
 
 def device_type(asked: str) -> str:
@@ -118,9 +140,11 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
         )
     if workers and workers != len(indices):
         raise UserError(
-            f"parallel.devices is {len(indices)}, but torchrun started {workers} workers on this "
-            "node. Make it match --nproc-per-node, or leave it out."
+            f"parallel.devices is {len(indices)}, but the launcher has started {workers} ranks on "
+            "this node. Make the two match, or leave parallel.devices out."
         )
+    if workers and gpus and not isinstance(asked, tuple):  # each may see only its own
+        return _devices(kind, [index % gpus for index in indices])
     return _devices(kind, indices)
 
 
@@ -131,14 +155,24 @@ def describe(config: Config, layout: Layout) -> str:
         place, backend = f"the CPU with {_count(layout.threads, 'thread')} each", "gloo"
     else:
         local = layout.world.local_size if config.parallel.name == "ddp" else None
-        names = ", ".join(map(str, node_devices(config, local)))
+        names = ", ".join(map(str, dict.fromkeys(node_devices(config, local))))
         place, backend = f"{names} ({device_name(layout.device)})", "NCCL"
     line = f"{mode}: {_count(layout.count, unit)} on {place}"
     if config.parallel.name == "ddp":
-        line += f", {backend}, {_count(layout.world.size // layout.world.local_size, 'node')}"
+        line += f", {backend}, {_count(layout.world.node_count, 'node')}"
     line += f"; {config.precision}, global batch {config.train.batch_size}"
-    note = _build_note() if config.device == "auto" else None
-    return f"{line}\nWARNING: {note}" if note else line
+    notes = _build_note() if config.device == "auto" else None, _idle_note(config, layout)
+    return "\nWARNING: ".join([line, *filter(None, notes)])
+
+
+def hardware(layout: Layout) -> str:
+    """Everything that decides how this process rounds."""
+    if layout.device.type == "cpu":
+        instructions = torch.backends.cpu.get_cpu_capability()
+        device = f"{cpu_name()} ({instructions}, {_count(layout.threads, 'thread')})"
+    else:
+        device = device_name(layout.device)
+    return f"{device} with torch {torch.__version__}"
 
 
 def device_name(device: torch.device) -> str:
@@ -152,6 +186,14 @@ def _count(number: int, noun: str) -> str:
 def _build_note() -> str | None:
     if not torch.backends.cuda.is_built() and shutil.which("nvidia-smi"):
         return f"There is an NVIDIA driver, but this torch is built without CUDA: {OTHER_TORCH}."
+    return None
+
+
+def _idle_note(config: Config, layout: Layout) -> str | None:
+    every_gpu = config.parallel.name == "ddp" and config.parallel.devices is None
+    ranks = layout.world.local_size
+    if every_gpu and layout.device.type == "cuda" and (gpus := torch.cuda.device_count()) > ranks:
+        return f"this node has {gpus} GPUs, but {_count(ranks, 'rank')}. Start one for each GPU."
     return None
 
 
@@ -205,8 +247,7 @@ def _free_gpu(gpus: int) -> tuple[int, BaseFileLock]:
     """The first GPU that no other process holds this way. The cache keeps its lock alive."""
     _require_driver()
     folder = cache_folder() / "gpus"
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
+    require_locks(folder)
     locks = [FileLock(folder / f"{torch.cuda.get_device_properties(i).uuid}") for i in range(gpus)]
     for index, lock in enumerate(locks):
         try:

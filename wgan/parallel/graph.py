@@ -22,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from wgan import UserError
+from wgan.parallel.devices import Layout
 
 WARM_UPS = 2  # for the optimisers' state, cuDNN's plans and NCCL's connections
 
@@ -43,11 +44,13 @@ class Graph:
         self,
         function: Callable[..., Any],
         state: Callable[[], dict[str, Tensor]],
-        device: torch.device,
+        layout: Layout,
     ) -> None:
         """`state` gives every tensor that `function` changes in place."""
-        self.function, self.state, self.device = function, state, device
+        self.function, self.state = function, state
+        self.device, self.world = layout.device, layout.world
         self.replay: Callable[[], Any] | None = None
+        self.world.graphs.add(self)
 
     def __call__(self, *inputs: Any) -> Any:
         if self.replay is None:
@@ -60,6 +63,9 @@ class Graph:
                 static.fill_(value)
         return self.replay()
 
+    def free(self) -> None:
+        self.replay = None
+
     def _static(self, value: Any) -> Any:
         if isinstance(value, float):  # CUDA's fused Adam takes its rate in float32 only
             dtype = torch.float64 if self.device.type == "cpu" else torch.float32
@@ -69,8 +75,14 @@ class Graph:
     def _capture(self) -> Callable[[], Any]:
         """Capturing really runs some iterations, which must leave no trace."""
         before = {name: tensor.clone() for name, tensor in self.state().items()}
-        iterate, on_gpu = partial(self.function, *self.inputs), self.device.type == "cuda"
-        replay = _as_cuda_graph(iterate) if on_gpu else _as_compiled_trace(iterate, self.state)
+        iterate = partial(self.function, *self.inputs)
+        if self.device.type == "cuda":
+            replay = _as_cuda_graph(iterate)
+        else:
+            iterate()  # for the optimisers' state
+            with self.world.in_step(False):  # compiling can take minutes
+                replay = _as_compiled_trace(iterate, self.state)
+                replay()  # the first call compiles
         with torch.no_grad():
             for name, tensor in self.state().items():
                 # A moment that the optimiser has only just made starts at 0.
@@ -111,7 +123,6 @@ def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
 def _as_compiled_trace(
     iterate: Callable[[], Any], state: Callable[[], dict[str, Tensor]]
 ) -> Callable[[], Any]:
-    iterate()  # for the optimisers' state
     aten = torch.ops.aten
     with _TensorRates():
         traced = make_fx(lambda: iterate(), {aten._fused_adamw_.tensor_lr: _adamw})()

@@ -8,7 +8,6 @@ import math
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ import torch.distributed as dist
 
 from wgan import UserError, stop
 from wgan.files import replace
+from wgan.parallel.rendezvous import keep_to_loopback
 from wgan.parallel.worker import FOLLOWED
 
 GRACE_SECONDS = 2  # after a failure, for rank 0 to note it in the summary
@@ -41,10 +41,9 @@ def require_posix() -> None:
 def launch(count: int, timeout: float, function: Callable[..., T], *arguments: Any) -> T:
     """Call `function(world, *arguments)` in each of `count` processes; return rank 0's result."""
     require_posix()
-    loopback = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     environment = os.environ | {
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count)),
-        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], loopback),
+        **keep_to_loopback(),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     workers: list[subprocess.Popen[bytes]] = []

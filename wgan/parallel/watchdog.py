@@ -1,20 +1,37 @@
-"""Signs of life between ranks. They come from a thread, so a rank that is only slow gives them."""
+"""Ends a job in which a rank is dead, or stuck inside a step.
 
+Each rank posts its status to the store from a thread. Rank 0 reads them all, and the others read
+rank 0's. Nothing here relies on a collective's own timeout, which a CUDA graph would bypass.
+"""
+
+import json
 import os
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 import torch.distributed as dist
 
+from wgan import cluster
+from wgan.parallel.rendezvous import name_ranks
+
 TICK_SECONDS = 0.5
-STARTING_SECONDS = 120.0  # at least, for a rank's first sign: importing torch can take long
-GONE = 2**40  # added by a rank that leaves in good order
+DELAY_SECONDS = 4 * TICK_SECONDS  # in which a status reaches every rank that reads it
+LONGEST_STEPS = 10  # a step may take this many times the longest so far
+
+
+class Status(NamedTuple):
+    beats: int = 0  # how often it has been posted
+    phase: int = 0  # counts up when the rank enters or leaves a step
+    collectives: int = 0  # how many the rank has reached
+    in_step: bool = False
+    left: bool = False  # in good order
+    verdict: str = ""  # why the job ends
 
 
 class Watchdog:
-    """Each rank counts up in the store, and watches the next rank's count."""
-
     def __init__(
         self,
         store: "dist.Store",
@@ -23,45 +40,114 @@ class Watchdog:
         timeout: float,
         report: Callable[[str], None],
     ) -> None:
-        self.store, self.rank, self.watched = store, rank, (rank + 1) % size
-        self.timeout, self.report = timeout, report
-        self.count, self.answers, self.ended = 0, 0, threading.Event()
+        """`report` is told why the job ends, before this process exits."""
+        self.store, self.rank, self.timeout, self.report = store, rank, timeout, report
+        # A rank reads its own status too, to see that the store answers.
+        self.seen = dict.fromkeys(range(size) if rank == 0 else (0, rank), Status())
+        self.phase, self.collectives, self.verdict = (0, False), 0, ""
+        self.phase_began, self.longest_step = time.monotonic(), 0.0
+        self.leaving = threading.Event()
         # Two threads, since a store on a machine that has stopped never answers.
         self.threads = [
-            threading.Thread(target=run, daemon=True) for run in (self._beat, self._watch)
+            threading.Thread(target=run, daemon=True) for run in (self._post, self._watch)
         ]
         for thread in self.threads:
             thread.start()
 
-    def stop(self) -> None:
-        self.ended.set()
-        for thread in self.threads:
-            thread.join(4 * TICK_SECONDS)
+    @contextmanager
+    def scope(self, in_step: bool) -> Iterator[None]:
+        """Every rank must pass through the same scopes."""
+        _, before = self.phase
+        self._enter(in_step)
+        try:
+            yield
+        finally:
+            self._enter(before)
 
-    def _beat(self) -> None:
+    def stop(self) -> None:
+        self.leaving.set()
+        for thread in self.threads:
+            thread.join(DELAY_SECONDS)
+
+    def _enter(self, in_step: bool) -> None:
+        (count, was_in_step), now = self.phase, time.monotonic()
+        if was_in_step:
+            self.longest_step = max(self.longest_step, now - self.phase_began)
+        self.phase, self.phase_began = (count + 1, in_step), now
+
+    def _post(self) -> None:
+        keys = {rank: f"wgan/status/{rank}" for rank in self.seen}
         with suppress(RuntimeError):  # the store has gone, which `_watch` takes for silence
+            for key in keys.values():
+                self.store.compare_set(key, "", json.dumps(Status()))
             while True:
-                self.store.add(f"wgan/alive/{self.rank}", 1)
-                self.count = self.store.add(f"wgan/alive/{self.watched}", 0)
-                self.answers += 1
-                if self.ended.wait(TICK_SECONDS):
-                    self.store.add(f"wgan/alive/{self.rank}", GONE)
+                (phase, in_step), beats = self.phase, self.seen[self.rank].beats + 1
+                left = self.leaving.is_set() or self.seen[0].left
+                mine = Status(beats, phase, self.collectives, in_step, left, self.verdict)
+                self.store.set(keys[self.rank], json.dumps(mine))
+                if left and self.rank > 0:
+                    self.seen = self.seen | {self.rank: mine}
                     return
+                posted = self.store.multi_get(list(keys.values()))
+                self.seen = {r: Status(*json.loads(s)) for r, s in zip(keys, posted, strict=True)}
+                if all(status.left for status in self.seen.values()):  # the store may go now
+                    return
+                time.sleep(0.02) if left else self.leaving.wait(TICK_SECONDS)
 
     def _watch(self) -> None:
         """It counts its own ticks and not the clock, so a job that is suspended whole goes on."""
-        seen, answers, silent = 0, 0, 0.0
-        while not self.ended.wait(TICK_SECONDS) and self.count < GONE:
-            if self.count != seen:
-                seen, answers, silent = self.count, self.answers, 0.0
-                continue
-            silent += TICK_SECONDS
-            if silent > max(
-                self.timeout if seen else STARTING_SECONDS, self.timeout, 4 * TICK_SECONDS
-            ):
-                who = f"rank {self.watched}" if self.answers > answers + 1 else "the first node"
-                self.report(
-                    f"{who} has given no sign of life for {self.timeout:g} s (parallel.timeout), "
-                    "so the job ends. Check its machine, and resume from the last checkpoint."
-                )
-                os._exit(1)
+        before, silent, stalled = self.seen, dict.fromkeys(self.seen, 0.0), 0.0
+        while not self.leaving.wait(TICK_SECONDS):
+            now, (_, in_step) = self.seen, self.phase
+            if now[0].verdict:
+                self._end(now[0].verdict)
+            for rank, status in now.items():
+                # A rank that has left is missed only by a step.
+                lives = status.beats != before[rank].beats or (status.left and not in_step)
+                silent[rank] = 0.0 if lives else silent[rank] + TICK_SECONDS
+            # The last rank counts: the others wait for it, also while it saves or evaluates.
+            last, earlier = (min(each.values(), key=_progress) for each in (now, before))
+            stalls = self.rank == 0 and last.in_step and last.phase == earlier.phase
+            before, stalled = now, stalled + TICK_SECONDS if stalls else 0.0
+
+            quietest = max(silent, key=silent.__getitem__)
+            limit = max(self.timeout, LONGEST_STEPS * self.longest_step, DELAY_SECONDS)
+            if silent[quietest] > max(self.timeout, DELAY_SECONDS):
+                store_answers = silent[self.rank] < DELAY_SECONDS
+                self._end(_dead(quietest if store_answers else None, self.timeout), frozen=True)
+            if stalled > limit and silent[quietest] < DELAY_SECONDS:
+                self._end(_stuck(now, limit))
+
+    def _end(self, verdict: str, frozen: bool = False) -> None:
+        """`frozen`: a rank may be unable to exit by itself."""
+        self.verdict = verdict
+        self.report(verdict)
+        time.sleep(DELAY_SECONDS)  # for the other ranks to read it, and exit too
+        if frozen:
+            cluster.kill_srun_step()
+        os._exit(1)
+
+
+def _progress(status: Status) -> tuple[int, int]:
+    return status.phase, status.collectives
+
+
+def _dead(rank: int | None, seconds: float) -> str:
+    return (
+        f"{'the node of rank 0' if rank is None else f'rank {rank}'} has given no sign of life for "
+        f"{seconds:g} s (parallel.timeout), so the job ends. Check its machine, and resume from "
+        "the last checkpoint."
+    )
+
+
+def _stuck(statuses: dict[int, Status], seconds: float) -> str:
+    least = min(map(_progress, statuses.values()))
+    behind = [rank for rank, status in statuses.items() if _progress(status) == least]
+    if len(behind) < len(statuses):
+        cause = f"{name_ranks(behind)} {'are' if behind[1:] else 'is'} behind the others"
+    else:
+        cause = "no rank is behind the others"
+    return (
+        f"the job has been stuck inside a step for {seconds:.0f} s, so it ends: {cause}. Resume "
+        "from the last checkpoint. If a step can really take that long, raise parallel.timeout."
+    )

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from wgan import UserError, faults, stop
+from wgan import UserError, cluster, faults, stop
 from wgan.files import replace
 from wgan.terminal import guard_streams
 
@@ -24,10 +24,14 @@ def main(folder: Path, parent: int, timeout: float) -> int:
         replace(folder / f"error.{time.time_ns()}", message.encode(errors="backslashreplace"))
 
     try:
-        from wgan.parallel.world import join
+        from torch.distributed import FileStore
+
+        from wgan.parallel.world import join_through
 
         function, arguments = pickle.loads((folder / "task").read_bytes())
-        world = join(str(folder / "store"), timeout, report)
+        launcher = cluster.launcher()
+        assert launcher  # `launch` has set torchrun's variables
+        world = join_through(FileStore(str(folder / "store")), launcher, timeout, report)
         result = function(world, *arguments)
         if world.rank == 0:
             replace(folder / "result", pickle.dumps(result))

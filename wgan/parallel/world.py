@@ -3,13 +3,14 @@
 import atexit
 import gc
 import os
+import socket
 import sys
-import time
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
@@ -18,12 +19,21 @@ import torch.distributed as dist
 import torch.distributed.nn.functional
 from torch import Tensor
 
-from wgan.parallel.watchdog import STARTING_SECONDS, Watchdog
+from wgan import cluster
+from wgan.machine import allowed_cpus
+from wgan.parallel import rendezvous
+from wgan.parallel.watchdog import Watchdog
 
 T = TypeVar("T")
-# A rank that is alive may take any time, as in an evaluation. The watchdog finds one that is not.
+# A rank that is alive may take any time, as in an evaluation. The watchdog ends a job that hangs.
 PATIENCE = timedelta(days=1)
 _joined: list["World"] = []
+
+
+class Captured(Protocol):
+    """A graph, which may hold collectives."""
+
+    def free(self) -> None: ...
 
 
 @dataclass(eq=False)
@@ -34,15 +44,29 @@ class World:
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
+    node: int = 0  # the first rank on this rank's node
+    node_count: int = 1
+    ranks_on_my_cpus: int = 1  # a launcher may bind each rank to cores of its own
     shares_gpus: bool = False
     watchdog: Watchdog | None = None
+    graphs: WeakSet[Captured] = field(default_factory=WeakSet)
     _groups: dict[str, Any] = field(default_factory=dict)
+
+    def in_step(self, inside: bool = True) -> AbstractContextManager[None]:
+        """A scope that must end in time. With False, a part of one that may take any time."""
+        return self.watchdog.scope(inside) if self.watchdog else nullcontext()
+
+    def note_collective(self) -> None:
+        """So that the watchdog can tell a stuck rank from those that wait for it."""
+        if self.watchdog:
+            self.watchdog.collectives += 1
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank. It travels over gloo and waits for no GPU."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
+        self.note_collective()
         dist.all_gather_object(values, value)
         return values
 
@@ -75,6 +99,8 @@ class World:
         """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
         if self.watchdog:
             self.watchdog.stop()
+        for graph in self.graphs:  # NCCL's group would wait for ever for one that is still there
+            graph.free()
         self._groups.clear()
         gc.collect()  # DDP holds its group in a cycle
         if dist.is_initialized():
@@ -84,6 +110,7 @@ class World:
 @torch.library.custom_op("wgan::all_reduce", mutates_args=())
 def _all_reduce(tensor: Tensor) -> Tensor:
     total = tensor.clone(memory_format=torch.contiguous_format)
+    _joined[0].note_collective()
     dist.all_reduce(total, group=_joined[0].group(tensor.device))
     return total
 
@@ -93,51 +120,42 @@ _all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
 _all_reduce.register_autograd(lambda ctx, gradient: _all_reduce(gradient))
 
 
-def _print_error(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr, flush=True)
-
-
-def join(
-    store_file: str | None = None,
-    timeout: float = STARTING_SECONDS,
-    report: Callable[[str], None] = _print_error,
-) -> World:
-    """Join the job that the launcher's variables describe, through a file or its TCP store.
-
-    `report` is told of a rank that has been silent for `timeout` seconds, before this one exits.
-    """
+def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> World:
+    """Join the other processes that `launcher` has started. A process does so once."""
     if _joined:
         return _joined[0]
-    names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-    rank, size, local_rank, local_size = (int(os.environ[name]) for name in names)
-    if store_file is None:
-        shared, _, _ = next(dist.rendezvous("env://"))
-        store: dist.Store = dist.PrefixStore(_attempt(shared, rank, size), shared)
-    else:
-        store = dist.FileStore(store_file)
+    host, port = launcher.address(command)
+    if host == cluster.LOOPBACK:
+        os.environ.update(rendezvous.keep_to_loopback() | dict(os.environ))
+    store = rendezvous.tcp_store(host, port, launcher.rank, timeout)
+    # Should two jobs get the same port, the ranks of one never train with the other's.
+    return join_through(dist.PrefixStore(f"job {launcher.job}", store), launcher, timeout, _print)
+
+
+def join_through(
+    store: "dist.Store", launcher: cluster.Launcher, timeout: float, report: Callable[[str], None]
+) -> World:
+    """`report` is told why the watchdog ends the job, before this process exits."""
+    # After a failure NCCL would leave a mark in torchrun's store, at which restarted workers abort.
+    os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
+    rank, size = launcher.rank, launcher.size
+    store = rendezvous.meet(store, rank, size, timeout)
     # With a client of its own, since the main thread's may be waiting.
-    watchdog = Watchdog(store.clone(), rank, size, timeout, report) if size > 1 else None
+    world = World(rank, size, watchdog=Watchdog(store.clone(), rank, size, timeout, report))
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
-    world = World(rank, size, local_rank, local_size, watchdog=watchdog)
     _joined.append(world)
+    cluster.has_peers = size > 1
     atexit.register(world.leave)
+
+    # A launcher may deal the ranks to the nodes in any order and number.
+    node, cpus = launcher.node or socket.gethostname(), allowed_cpus()
+    everyone = world.gather((node, cpus))
+    here = {other: theirs for other, (where, theirs) in enumerate(everyone) if where == node}
+    world.local_rank, world.local_size, world.node = list(here).index(rank), len(here), min(here)
+    world.node_count = len({where for where, _ in everyone})
+    world.ranks_on_my_cpus = sum(not cpus.isdisjoint(theirs) for theirs in here.values())
     return world
 
 
-def _attempt(store: dist.Store, rank: int, size: int) -> str:
-    """A name that the workers of this start share, and no earlier ones.
-
-    torchrun keeps its store over restarts, so dead workers' addresses are still in it, and the
-    nodes may not agree on how many restarts there were.
-    """
-    name = uuid.uuid4().hex
-    if rank > 0:
-        store.set(f"wgan/hello/{rank}", name)
-        name = store.get(f"wgan/reply/{name}").decode()
-        store.add(f"wgan/joined/{name}", 1)
-        return name
-    while store.add(f"wgan/joined/{name}", 0) < size - 1:
-        for other in range(1, size):
-            store.set(f"wgan/reply/{store.get(f'wgan/hello/{other}').decode()}", name)
-        time.sleep(0.02)
-    return name
+def _print(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr, flush=True)

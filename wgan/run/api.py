@@ -40,10 +40,11 @@ def train(words: Sequence[str]) -> Model:
             if not error.filename:
                 raise
             raise UserError(explain(error)) from None
-        number = stop.received()
-    if number is not None:
+        numbers = stop.all_received()
+    for number in numbers:
         if number != signal.SIGINT:  # now that the run is saved, it does what it would have done
             signal.raise_signal(number)
+    if numbers:
         raise KeyboardInterrupt
     if summary["status"] == "diverged":
         raise UserError(f"the run in {where.folder.path} has diverged. Try a lower train.lr.")

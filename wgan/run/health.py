@@ -9,6 +9,7 @@ from wgan.config import Config
 from wgan.data import Dataset
 from wgan.gan import Gan
 from wgan.model import Model
+from wgan.parallel.devices import hardware
 from wgan.plan import Plan
 
 EXPLODED = 1e6  # healthy costs stay below the distance between two images, some hundreds at most
@@ -36,12 +37,21 @@ def check_weights(gan: Gan) -> None:
             name: zlib.crc32(t.flatten().view(torch.uint8).numpy().data)
             for name, t in state.items()
         }
-        first, *others = gan.layout.world.gather(sums)
-        for rank, theirs in enumerate(others, 1):
+        (first, machine), *others = gan.layout.world.gather((sums, hardware(gan.layout)))
+        for rank, (theirs, their_machine) in enumerate(others, 1):
             if different := [name for name in first if first[name] != theirs.get(name)]:
+                fact = (
+                    f"at iteration {gan.iteration}, {different[0]} differs between ranks 0 and "
+                    f"{rank}. This state was not saved"
+                )
+                if machine != their_machine:
+                    raise UserError(
+                        f"the ranks' hardware is unlike, and rounds differently: {fact}. Rank 0 "
+                        f"has {machine}, and rank {rank} has {their_machine}. Give all ranks the "
+                        "same; under SLURM, --constraint chooses the nodes."
+                    )
                 raise UserError(
-                    f"the replicas have drifted apart: at iteration {gan.iteration}, "
-                    f"{different[0]} differs between ranks 0 and {rank}. This state was not saved. "
+                    f"the replicas have drifted apart: {fact}. "
                     "`wgan verify` with the same overrides looks for the cause."
                 )
     buffers = {name.replace(".network.", ".", 1) for name, _ in gan.networks.named_buffers()}

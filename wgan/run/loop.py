@@ -58,19 +58,23 @@ def train(world: World, job: Job, data: Dataset | None = None) -> Summary:
 def _iterate(gan: Gan, recorder: Silent, summary: Summary) -> None:
     config, world, log = gan.config, gan.layout.world, gan.config.log
     periods = (log.every, log.sample_every, schedule(config).every, config.checkpoint.every)
+    world.gather(None)  # or the first step would last as long as the slowest rank's start-up
     started = time.perf_counter() - summary["train_seconds"]
     lap_iteration, lap_start = gan.iteration, time.perf_counter()
     first, last, stopping = True, False, False
     while not (last or stopping):
-        anyone_stops = world.vote(stop.received() is not None)  # travels while the step runs
-        gan.step()
+        with world.in_step():
+            anyone_stops = world.vote(stop.received() is not None)  # travels while the step runs
+            gan.step()
+            stopping = anyone_stops()
         recorder.tick()
-        last, stopping = gan.iteration == config.train.iterations, anyone_stops()
+        last = gan.iteration == config.train.iterations
         logs, samples, evaluates, saves = (n and (last or gan.iteration % n == 0) for n in periods)
         if not (first or logs or samples or evaluates or saves or stopping):
             continue
 
-        summary.update(costs=gan.costs(), iteration=gan.iteration)
+        with world.in_step():  # on a GPU the steps are only queued, and this waits for them
+            summary.update(costs=gan.costs(), iteration=gan.iteration)
         now = time.perf_counter()
         summary.update(status="finished" if last else "interrupted", train_seconds=now - started)
         health.check_costs(gan, summary["costs"])

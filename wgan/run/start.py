@@ -9,16 +9,15 @@ from typing import Any
 
 import yaml
 
-from wgan import UserError, classes, files
+from wgan import UserError, classes, cluster, files
 from wgan.checkpoint import Checkpoint, data_info
-from wgan.config import Config, flatten, parse, to_dict
+from wgan.config import Config, flatten, parse, schema, to_dict
 from wgan.config.compose import key_of, quoted
 from wgan.config.effect import idle_keys
 from wgan.config.source import CONF
 from wgan.config.validate import keys, with_values
 from wgan.data import DataInfo, Dataset, load_data
-from wgan.machine import under_torchrun
-from wgan.parallel.devices import node_devices
+from wgan.parallel.devices import layout_for, node_devices
 from wgan.parallel.graph import require_compiler
 from wgan.parallel.launch import launch, require_posix
 from wgan.parallel.world import World, join
@@ -39,22 +38,26 @@ LOCAL_KEYS = (
 
 
 def start(request: Request) -> tuple[Summary, Places]:
-    world, where = _world(request), resume.places(request)
+    """Every rank returns rank 0's summary and places."""
+    launcher, launcher_notes = _launcher(request)
+    world = join(launcher, request.command.overrides, _timeout(request)) if launcher else World()
+    where = resume.places(request)
+    first_ranks = world.broadcast(where, 0)
     # Workers of a killed run take a moment to go.
     with files.locked(where.folder.path, timeout=2) if world.rank == 0 else nullcontext():
         saved = resume.saved_state(request, where, world)
         config, notes = _config(request, where, saved, world)
+        notes += launcher_notes
         if world.watchdog:
             world.watchdog.timeout = config.parallel.timeout
         _require_same(world, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
             rest = partial(finish, config, request.asked.overrides, where, saved)
-            return _on_first_rank(world, rest), where
+            return _on_first_rank(world, rest), first_ranks
 
-        workers = world.local_size if under_torchrun() else None
-        devices = node_devices(config, workers)
+        devices = layout_for(config, world).devices if launcher else node_devices(config)
         _require_same(world, "devices", {"device": devices[0].type})
-        spawns = config.parallel.name == "ddp" and not under_torchrun()
+        spawns = config.parallel.name == "ddp" and not launcher
         if spawns:
             _require_importable(config)
         if config.compile and devices[0].type == "cpu":
@@ -71,7 +74,7 @@ def start(request: Request) -> tuple[Summary, Places]:
         config = config.replace(data=config.data.replace(range=config.data.range or data.range))
         plan = prepare(config, data.info, request.asked.chosen, saved)
         plan = replace(plan, traits=world.broadcast(plan.traits, 0))  # CPUs may round differently
-        _check_batch(plan.config, plan.sliced, world.size if workers else len(devices))
+        _check_batch(plan.config, plan.sliced, world.size * len(devices))
         initial = None
         if saved:
             notes += resume.changes(saved, plan.config).values()
@@ -87,24 +90,43 @@ def start(request: Request) -> tuple[Summary, Places]:
             request.asked.overrides,
             request.asked.own_files or (saved["own_files"] if saved else {}),
             request.swept or (),
-            _resume_command(request, where, plan.config),
+            _resume_command(request, where, plan.config, launcher),
         )
         if not spawns:
-            return train(world, job, data), where
+            return train(world, job, data), first_ranks
         del data  # the workers load their own
         return launch(len(devices), config.parallel.timeout, train, job), where
 
 
-def _world(request: Request) -> World:
-    if not under_torchrun():
-        return World()
-    world, mode = join(), request.asked.values.get("parallel", {}).get("name")
-    if world.size > 1 and mode != "ddp":
+def _launcher(request: Request) -> tuple[cluster.Launcher | None, list[str]]:
+    """The launcher whose processes this run joins, and a note if some of them are other runs."""
+    launcher, mode = cluster.launcher(), flatten(request.asked.values).get("parallel.name")
+    if launcher is None:
+        return None, []
+    if mode == "ddp":
+        if (tasks := cluster.srun_tasks()) > cluster.torchrun_nodes() > 0:
+            return launcher, [
+                f"WARNING: srun has started torchrun {tasks} times, and these are separate runs. "
+                f"For one job, give torchrun --nnodes {tasks}, or leave torchrun out."
+            ]
+        return launcher, []
+    if launcher.size == 1:
+        return None, []
+    if launcher.name == cluster.TORCHRUN:
         raise UserError(
-            f"torchrun started {world.size} workers, but with parallel={mode} each would train "
+            f"torchrun started {launcher.size} workers, but with parallel={mode} each would train "
             "alone. Add parallel=ddp, or start without torchrun."
         )
-    return world
+    return None, [
+        f"This is task {launcher.rank} of {launcher.size} ({launcher.name}). With parallel={mode}, "
+        "each task is a separate run. To train as one job, use parallel=ddp."
+    ]
+
+
+def _timeout(request: Request) -> float:
+    """For the ranks to meet. A saved run's value is read only afterwards."""
+    given = flatten(request.asked.values).get("parallel.timeout")
+    return given if isinstance(given, int | float) else schema.TIMEOUT_SECONDS
 
 
 def _on_first_rank(world: World, call: Callable[[], Any]) -> Any:
@@ -165,7 +187,7 @@ def _data(request: Request, config: Config, saved: Checkpoint | None, world: Wor
     if world.local_rank == 0:
         shared = request.numbered and not saved
         data = sweep.on_the_same_data(request, config, load) if shared else load(before)
-    first = world.gather(data.info if data else None)[world.rank - world.local_rank]
+    first = world.gather(data.info if data else None)[world.node]
     data = data or load(first)
     about = {"data.root": (data.info.fingerprint[:12], len(data.images))}
     _require_same(world, "data (checksum, images)", about, ignored=())
@@ -209,7 +231,9 @@ def _check_batch(config: Config, sliced: bool, devices: int) -> None:
         )
 
 
-def _resume_command(request: Request, where: Places, config: Config) -> str:
+def _resume_command(
+    request: Request, where: Places, config: Config, launcher: cluster.Launcher | None
+) -> str:
     """With the overrides that a resume does not inherit, and consent to the user's classes."""
     again = {*resume.NOT_INHERITED, "parallel", *classes.TARGET_KEYS} - {"resume"}
     words = [quoted(f"resume={where.folder.path}")]
@@ -221,6 +245,7 @@ def _resume_command(request: Request, where: Places, config: Config) -> str:
     }
     if own - request.asked.typed and "trust=true" not in words:
         words.append("trust=true")
-    if under_torchrun():
-        return f"torchrun [the same options] {shlex.join([request.program[-1], *words])}"
-    return shlex.join([*request.program, *words])
+    name = launcher.name if launcher else None
+    command = shlex.join([*request.program[name == cluster.TORCHRUN :], *words])
+    is_a_command = name in (cluster.TORCHRUN, cluster.SRUN, cluster.MPIRUN)
+    return f"{name} [the same options] {command}" if is_a_command else command

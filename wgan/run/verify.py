@@ -32,8 +32,10 @@ def trace_run(world: World, plan: Plan, data: Dataset) -> Trace:
     gan = set_up(world, plan, data)
     trace: Trace = {}
     while gan.iteration < ITERATIONS:
-        gan.step()
-        seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in gan.costs().items()}
+        with world.in_step():
+            gan.step()
+            costs = gan.costs()
+        seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in costs.items()}
         if gan.iteration in (1, ITERATIONS):
             state = {key: value for key, value in gan.state_dict().items() if key != "optimizers"}
             seen = dict(checkpoint.tensors(checkpoint.portable(state))) | seen

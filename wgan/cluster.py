@@ -1,0 +1,131 @@
+"""The launcher that has started this process, as its environment variables describe it.
+
+This imports nothing slow, and reads no config: Hydra's callbacks and error reports ask too.
+"""
+
+import os
+import re
+import subprocess
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from wgan import UserError
+
+LOOPBACK = "127.0.0.1"
+# Below the ports that Linux hands out by itself. The count is prime, so that jobs and steps mix.
+FIRST_PORT, PORT_COUNT = 10_000, 19_997
+STEP_STRIDE = 1009
+TORCHRUN, SRUN, SUBMITIT, MPIRUN, BY_HAND = "torchrun", "srun", "submitit", "mpirun", "WORLD_SIZE"
+
+has_peers = False  # whether this process has joined others, which now wait for it
+
+
+@dataclass(frozen=True)
+class Launcher:
+    name: str
+    rank: int  # -1 if the variable is missing or no number
+    size: int
+    host: str | None = None  # rank 0's, if the launcher tells
+    node: str | None = None  # the same for all ranks of a node. None: the host name tells
+    job: int | None = None  # a number that no other job has at the same time
+
+    def address(self, command: Sequence[str]) -> tuple[str, int]:
+        """Where the ranks meet. MASTER_ADDR and MASTER_PORT come first.
+
+        Without a port or a job number, the words of the `command` tell jobs apart.
+        """
+        host, port = os.environ.get("MASTER_ADDR") or self.host, os.environ.get("MASTER_PORT")
+        several = f"according to {self.name}, this process is one of {self.size}"
+        if not 0 <= self.rank < self.size:
+            rank = repr(os.environ["RANK"]) if "RANK" in os.environ else "not set"
+            raise UserError(
+                f"{several}, but RANK is {rank}. Give each process its own RANK from 0 to "
+                f"{self.size - 1}, or unset WORLD_SIZE to train alone."
+            )
+        if not host:
+            raise UserError(
+                f"{several}, but has no address at which to join the others. Set MASTER_ADDR to "
+                "the host name of rank 0 in every process, or start them with srun or torchrun."
+            )
+        if not port:
+            job = zlib.crc32(repr(list(command)).encode()) if self.job is None else self.job
+            return host, FIRST_PORT + job % PORT_COUNT
+        if not 0 < _number("MASTER_PORT") < 2**16:
+            raise UserError(f"MASTER_PORT is {port!r}. Set it to a port from 1 to 65535.")
+        return host, int(port)
+
+
+def launcher() -> Launcher | None:
+    """None for a process that has no peers, such as the body of a batch script."""
+    size, rank = _number("WORLD_SIZE"), _number("RANK")
+    if "LOCAL_WORLD_SIZE" in os.environ and size > 0 and rank >= 0:  # also with one worker
+        return Launcher(TORCHRUN, rank, size, node=str(rank - _number("LOCAL_RANK")))
+    # Launchers nest: mpirun starts a helper on each node through srun, and srun can set MPI's
+    # variables. The one with the most processes has started this one, and on a tie the first.
+    largest = max(_launchers(), key=lambda each: each.size)
+    return largest if largest.size > 1 else None
+
+
+def is_first_rank() -> bool:
+    """For code that runs before the ranks have met. A process without a launcher is the first."""
+    found = launcher()
+    return found is None or found.rank == 0
+
+
+def srun_tasks() -> int:
+    """How many tasks srun has started beside and with this one. 0 or less outside srun."""
+    # `srun -n4 --pty bash` gives one shell. A command typed there has a process group of its own.
+    typed = "SLURM_PTY_PORT" in os.environ and _number("SLURM_PROCID") == 0
+    return 1 if typed and os.getpgrp() != os.getsid(0) else _number("SLURM_STEP_NUM_TASKS")
+
+
+def under_torchrun() -> bool:
+    found = launcher()
+    return found is not None and found.name == TORCHRUN
+
+
+def torchrun_nodes() -> int:
+    """How many torchrun commands make up this job. Less than 1 outside torchrun."""
+    return _number("GROUP_WORLD_SIZE")
+
+
+def kill_srun_step() -> None:
+    """srun waits for every task, also for a frozen one that cannot exit by itself."""
+    if (found := launcher()) and found.name == SRUN:
+        step = f"{_number('SLURM_JOB_ID')}.{_number('SLURM_STEP_ID')}"
+        with suppress(OSError, subprocess.SubprocessError):  # a container may lack SLURM's commands
+            subprocess.run(["scancel", "--signal=KILL", step], timeout=10, capture_output=True)
+
+
+def _launchers() -> Iterator[Launcher]:
+    yield Launcher(
+        SRUN,
+        _number("SLURM_PROCID"),
+        srun_tasks(),
+        _first_host(os.environ.get("SLURM_STEP_NODELIST", "")),
+        os.environ.get("SLURM_NODEID"),
+        _number("SLURM_JOB_ID") + STEP_STRIDE * _number("SLURM_STEP_ID"),
+    )
+    # submitit's launcher for one machine. Its launcher for SLURM runs srun.
+    rank, size, job = (_number(f"SUBMITIT_LOCAL_{end}") for end in ("GLOBALID", "NTASKS", "JOB_ID"))
+    yield Launcher(SUBMITIT, rank, size, LOOPBACK, job=job)
+    for prefix in "OMPI_COMM_WORLD", "PMI":  # Open MPI; MPICH and Intel's
+        yield Launcher(MPIRUN, _number(f"{prefix}_RANK"), _number(f"{prefix}_SIZE"))
+    # A batch script may export WORLD_SIZE for the tasks of an srun, and has no peers itself.
+    if "RANK" in os.environ or "SLURM_JOB_ID" not in os.environ:
+        yield Launcher(BY_HAND, _number("RANK"), _number("WORLD_SIZE"))
+
+
+def _first_host(nodes: str) -> str:
+    """Of one of SLURM's node lists, such as gpu[03-05,07],big1. One node needs no network."""
+    if not re.search(r"[,\[]", nodes):
+        return nodes and LOOPBACK
+    return re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]
+
+
+def _number(variable: str) -> int:
+    with suppress(KeyError, ValueError):
+        return int(os.environ[variable])
+    return -1

@@ -1,0 +1,102 @@
+"""How the ranks of a job find each other: through a key-value store that rank 0 opens."""
+
+import os
+import socket
+import sys
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch.distributed as dist
+
+from wgan import UserError
+from wgan.cluster import LOOPBACK
+
+# Ranks can start minutes apart: a node may have to load torch from a slow file system.
+TIMEOUTS_TO_JOIN, LEAST_SECONDS = 5, 120.0
+QUIET_SECONDS = 30.0  # after which a rank says what it is waiting for
+
+
+def tcp_store(host: str, port: int, rank: int, timeout: float) -> "dist.Store":
+    """Rank 0 listens on `port`, unless torchrun does so already, and the others connect."""
+    if rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        try:
+            # torch's own socket would listen on every interface.
+            own = socket.create_server((host, port)).detach() if host == LOOPBACK else None
+            return dist.TCPStore(
+                LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=own
+            )
+        except (OSError, dist.DistNetworkError):
+            raise UserError(
+                f"rank 0 cannot listen on port {port}. Another job or program may be using it: "
+                "set MASTER_PORT to a free port, the same in every process."
+            ) from None
+
+    def missing() -> str | None:
+        """torch would wait too, but deaf to signals, and with a stack trace for each attempt."""
+        with suppress(OSError), socket.create_connection((host, port), timeout=5):
+            return None
+        return f"rank 0 at {host}:{port}"
+
+    _wait(missing, timeout)
+    return dist.TCPStore(host, port)
+
+
+def meet(store: "dist.Store", rank: int, size: int, timeout: float) -> "dist.Store":
+    """Wait for every rank. Returns a part of `store` that no earlier start has written to.
+
+    torchrun keeps its store over restarts, so dead workers' addresses are still in it, and the
+    nodes may not agree on how many restarts there were. So rank 0 makes up a name, and sends it to
+    the new address that each rank leaves.
+    """
+    name = uuid.uuid4().hex
+    if rank > 0:
+        store.set(f"wgan/hello/{rank}", name)
+        _wait(lambda: None if store.check([f"wgan/reply/{name}"]) else "rank 0", timeout)
+        name = store.get(f"wgan/reply/{name}").decode()
+        store.set(f"wgan/joined/{name}/{rank}", "")
+        return dist.PrefixStore(name, store)
+
+    absent = list(range(1, size))
+
+    def missing() -> str | None:
+        for other in absent.copy():
+            if store.check([f"wgan/joined/{name}/{other}"]):
+                absent.remove(other)
+            elif store.check([f"wgan/hello/{other}"]):
+                store.set(f"wgan/reply/{store.get(f'wgan/hello/{other}').decode()}", name)
+        return name_ranks(absent) if absent else None
+
+    _wait(missing, timeout)
+    return dist.PrefixStore(name, store)
+
+
+def keep_to_loopback() -> dict[str, str]:
+    """The variables for a job on one machine. NCCL's monitor would listen on port 28028."""
+    interface = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
+    names = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
+    return dict.fromkeys(names, interface) | {"NCCL_RAS_ENABLE": "0"}
+
+
+def name_ranks(ranks: list[int]) -> str:
+    more = f" and {len(ranks) - 8} more" if ranks[8:] else ""
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:8]))}{more}"
+
+
+def _wait(missing: Callable[[], str | None], timeout: float) -> None:
+    """Until nobody is `missing`."""
+    started, said = time.monotonic(), False
+    limit = max(TIMEOUTS_TO_JOIN * timeout, LEAST_SECONDS)
+    while who := missing():
+        waited = time.monotonic() - started
+        if waited > limit:
+            raise UserError(
+                f"{who} did not join the job within {limit:g} s. Start every rank with the same "
+                "command, MASTER_ADDR and MASTER_PORT. If they are only slow to start, raise "
+                "parallel.timeout."
+            )
+        if waited > QUIET_SECONDS and not said:
+            print(f"Waiting for {who} to join, for up to {limit:g} s", file=sys.stderr, flush=True)
+            said = True
+        time.sleep(0.05)
