@@ -81,6 +81,12 @@ def srun_tasks() -> int:
     return 1 if typed and os.getpgrp() != os.getsid(0) else _number("SLURM_STEP_NUM_TASKS")
 
 
+def srun_cpus() -> int | None:
+    """This task's share of the CPUs, if srun has started several tasks on its node."""
+    here, cpus = len(os.environ.get("SLURM_GTIDS", "").split(",")), _number("SLURM_CPUS_ON_NODE")
+    return max(1, cpus // here) if srun_tasks() > 1 and here > 1 and cpus > 0 else None
+
+
 def under_torchrun() -> bool:
     found = launcher()
     return found is not None and found.name == TORCHRUN

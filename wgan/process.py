@@ -38,8 +38,13 @@ def configure(config: Config, device: torch.device, threads: int | None = None) 
 
 def configure_for_use() -> None:
     """For the commands that use a trained model. torch's thread count knows nothing of a quota."""
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    limit_threads(usable_cores())
     torch.backends.cudnn.allow_tf32 = False
+
+
+def limit_threads(most: int) -> None:
+    """More threads than free cores make a step many times slower."""
+    torch.set_num_threads(min(torch.get_num_threads(), most))
 
 
 @contextmanager

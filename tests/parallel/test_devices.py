@@ -8,7 +8,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
-from tests.harness import arguments, config_of
+from tests.harness import arguments, config_of, srun_task
 from wgan import UserError
 from wgan.cli.sweep import slots
 from wgan.draws import seed_globals
@@ -102,6 +102,21 @@ def test_gpus_without_a_rank_are_named(rank_one):
     config = config_of("device=auto", "parallel=ddp")
     assert "WARNING" not in describe(config, rank_one("ab", first_ranks=0))
     assert "has 4 GPUs, but 2 ranks" in describe(config, rank_one("abcd", first_ranks=0))
+
+
+@pytest.mark.parametrize(
+    ("variables", "sharing", "threads"),
+    [
+        ({}, 4, 4),
+        (srun_task(1, SLURM_GTIDS="0,1", SLURM_CPUS_ON_NODE=6), 1, 3),
+        (srun_task(1, SLURM_GTIDS="0,1", SLURM_CPUS_ON_NODE=64), 2, 8),
+    ],
+)
+def test_tasks_share_out_the_cores(monkeypatch, variables, sharing, threads):
+    config = config_of("threads=null")
+    monkeypatch.setattr(os, "environ", variables)
+    monkeypatch.setattr("wgan.parallel.devices.usable_cores", lambda: 16)
+    assert layout_for(config, World(ranks_on_my_cpus=sharing)).threads == threads
 
 
 def test_trials_on_the_cpu_count_its_cores(cards):

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
-from wgan import UserError
+from wgan import UserError, cluster
 from wgan.config import Config
 from wgan.files import cache_folder, require_locks
 from wgan.machine import cpu_name, usable_cores
@@ -62,7 +62,9 @@ def layout_for(config: Config, world: World) -> Layout:
     """Under `ddp`, all ranks must ask together."""
     ddp = config.parallel.name == "ddp"
     devices = (_rank_device(config, world),) if ddp else node_devices(config)
-    threads = config.threads or max(1, usable_cores() // (len(devices) * world.ranks_on_my_cpus))
+    cores = usable_cores() // world.ranks_on_my_cpus
+    cores = min(cores, cluster.srun_cpus() or cores)  # not every SLURM binds its tasks to cores
+    threads = config.threads or max(1, cores // len(devices))
     if config.parallel.exact:
         threads = 1  # the thread count decides the order of a kernel's sums
     return Layout(devices, threads, world)

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from wgan import UserError, classes, cluster, files
+from wgan import UserError, classes, cluster, files, process
 from wgan.checkpoint import Checkpoint, data_info
 from wgan.config import Config, flatten, parse, schema, to_dict
 from wgan.config.compose import key_of, quoted
@@ -55,11 +55,15 @@ def start(request: Request) -> tuple[Summary, Places]:
             rest = partial(finish, config, request.asked.overrides, where, saved)
             return _on_first_rank(world, rest), first_ranks
 
-        devices = layout_for(config, world).devices if launcher else node_devices(config)
-        _require_same(world, "devices", {"device": devices[0].type})
         spawns = config.parallel.name == "ddp" and not launcher
         if spawns:
+            devices = node_devices(config)
             _require_importable(config)
+        else:
+            layout = layout_for(config, world)
+            devices = layout.devices
+            process.limit_threads(layout.threads * len(devices))  # for the probes too
+        _require_same(world, "devices", {"device": devices[0].type})
         if config.compile and devices[0].type == "cpu":
             require_compiler()
         data = _data(request, config, saved, world)
