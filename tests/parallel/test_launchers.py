@@ -156,7 +156,7 @@ def test_a_schedulers_signal_saves_and_the_requeued_job_goes_on(srun, train):
 def test_a_rank_that_is_stuck_in_a_step_ends_every_task(srun):
     for task in srun(*ENDLESS, "parallel.timeout=4", net("critic", "Deadlocking")):
         result = task.result()
-        assert result.status == 1 and "Traceback" not in result.output, result.output
+        assert result.status == 1 and "most recent call" not in result.output, result.output
         assert "stuck inside a step" in result.output and "rank 1 is behind" in result.output
 
 

@@ -90,8 +90,8 @@ class Watchdog:
                     return
                 posted = self.store.multi_get(list(keys.values()))
                 self.seen = {r: Status(*json.loads(s)) for r, s in zip(keys, posted, strict=True)}
-                if all(status.left for status in self.seen.values()):  # the store may go now
-                    return
+                if self.seen[0].verdict or all(status.left for status in self.seen.values()):
+                    return  # the store is about to go, and torch would print a stack trace
                 time.sleep(0.02) if left else self.leaving.wait(TICK_SECONDS)
 
     def _watch(self) -> None:
