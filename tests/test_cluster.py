@@ -28,6 +28,9 @@ def launcher(monkeypatch):
         ({"RANK": "0", "WORLD_SIZE": "1"}, None),
         (srun_task(0, size=1), None),
         (srun_task(1), ("srun", 1, 2)),
+        (srun_task(0, SLURM_GTIDS="0,1", SLURM_STEP_TASKS_PER_NODE=2), ("srun", 0, 2)),
+        (srun_task(0, SLURM_GTIDS=0, SLURM_STEP_TASKS_PER_NODE="1(x2)"), ("srun", 0, 2)),
+        (srun_task(0, SLURM_GTIDS=0, SLURM_STEP_TASKS_PER_NODE=2), None),  # submitted by a task
         (srun_task(1, size=16) | TORCHRUN, ("torchrun", 5, 8)),
         (srun_task(1, RANK=0, WORLD_SIZE=2), ("srun", 1, 2)),  # exported by the batch script
         (srun_task(1, PMI_RANK=1, PMI_SIZE=2), ("srun", 1, 2)),
@@ -40,11 +43,17 @@ def test_the_innermost_launcher_counts(launcher, variables, expected):
     assert (found and (found.name, found.rank, found.size)) == expected
 
 
-@pytest.mark.parametrize(("group", "tasks"), [(10, 4), (11, None)], ids=["the task", "typed"])
-def test_a_command_in_an_interactive_shell_has_no_peers(launcher, monkeypatch, group, tasks):
-    monkeypatch.setattr(os, "getsid", lambda _: 10)
+@pytest.mark.parametrize(
+    ("session", "group", "tasks"),
+    [(10, 11, None), (10, 10, 4), (7, 10, 4)],
+    ids=["typed in the shell", "the task with the terminal", "a later srun's task"],
+)
+def test_a_command_in_an_interactive_shell_has_no_peers(
+    launcher, monkeypatch, session, group, tasks
+):
+    monkeypatch.setattr(os, "getsid", lambda _: session)
     monkeypatch.setattr(os, "getpgrp", lambda: group)
-    found = launcher(srun_task(0, size=4, SLURM_PTY_PORT=1))
+    found = launcher(srun_task(0, size=4, SLURM_PTY_PORT=1, SLURM_TASK_PID=10))
     assert (found and found.size) == tasks
 
 
@@ -64,6 +73,7 @@ def test_tasks_meet_on_the_first_node(launcher, nodes, host):
 
 def test_a_given_address_comes_first(launcher):
     assert launcher(srun_task(1, MASTER_ADDR="head", MASTER_PORT=5)).address(()) == ("head", 5)
+    assert launcher(srun_task(1, MASTER_ADDR="localhost")).address(())[0] == "127.0.0.1"
 
 
 def test_jobs_steps_and_commands_have_ports_of_their_own(launcher):

@@ -49,6 +49,7 @@ class Launcher:
                 f"{several}, but has no address at which to join the others. Set MASTER_ADDR to "
                 "the host name of rank 0 in every process, or start them with srun or torchrun."
             )
+        host = LOOPBACK if host == "localhost" else host
         if not port:
             job = zlib.crc32(repr(list(command)).encode()) if self.job is None else self.job
             return host, FIRST_PORT + job % PORT_COUNT
@@ -75,10 +76,9 @@ def is_first_rank() -> bool:
 
 
 def srun_tasks() -> int:
-    """How many tasks srun has started beside and with this one. 0 or less outside srun."""
-    # `srun -n4 --pty bash` gives one shell. A command typed there has a process group of its own.
-    typed = "SLURM_PTY_PORT" in os.environ and _number("SLURM_PROCID") == 0
-    return 1 if typed and os.getpgrp() != os.getsid(0) else _number("SLURM_STEP_NUM_TASKS")
+    """How many tasks srun has started, with this one. Less than 2 if it has no peers."""
+    alone = _number("SLURM_PROCID") == 0 and (_in_interactive_shell() or _in_batch_script())
+    return 1 if alone else _number("SLURM_STEP_NUM_TASKS")
 
 
 def srun_cpus() -> int | None:
@@ -98,7 +98,7 @@ def torchrun_nodes() -> int:
 
 
 def kill_srun_step() -> None:
-    """srun waits for every task, also for a frozen one that cannot exit by itself."""
+    """srun waits for every task, also for one that is frozen, or still waiting to join."""
     if (found := launcher()) and found.name == SRUN:
         step = f"{_number('SLURM_JOB_ID')}.{_number('SLURM_STEP_ID')}"
         with suppress(OSError, subprocess.SubprocessError):  # a container may lack SLURM's commands
@@ -122,6 +122,22 @@ def _launchers() -> Iterator[Launcher]:
     # A batch script may export WORLD_SIZE for the tasks of an srun, and has no peers itself.
     if "RANK" in os.environ or "SLURM_JOB_ID" not in os.environ:
         yield Launcher(BY_HAND, _number("RANK"), _number("WORLD_SIZE"))
+
+
+def _in_interactive_shell() -> bool:
+    """`srun -n4 --pty bash` gives one shell, which leads a session. It puts each command that is
+    typed there into a process group of its own."""
+    return "SLURM_PTY_PORT" in os.environ and (
+        _number("SLURM_TASK_PID") == os.getsid(0) != os.getpgrp()
+    )
+
+
+def _in_batch_script() -> bool:
+    """A script that was submitted from a task inherits that step's variables. They count several
+    tasks on its node, while SLURM_GTIDS is its own, and lists one."""
+    first_nodes = re.match(r"\d+", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    only_task_here = _number("SLURM_NODEID") == _number("SLURM_GTIDS") == 0
+    return only_task_here and first_nodes is not None and int(first_nodes[0]) > 1
 
 
 def _first_host(nodes: str) -> str:

@@ -74,34 +74,38 @@ def test_mps_is_one_gpu_without_float64(refused, monkeypatch):
 
 @pytest.fixture
 def rank_one(cards, monkeypatch):
-    """The layout of the second of two ranks on a node, which sees the cards `visible`."""
+    """The layout of the second of two ranks on a node, which sees the cards `visible`.
+
+    `taken`: the card of rank 0."""
     monkeypatch.setattr(os, "environ", dict(os.environ))
 
-    def call(visible, first_ranks):
+    def call(visible, taken):
         cards(*[(8, 0)] * len(visible))
         monkeypatch.setattr(
-            torch.cuda, "get_device_properties", lambda d: SimpleNamespace(uuid=visible[d.index])
+            torch.cuda, "get_device_properties", lambda i: SimpleNamespace(uuid=visible[i])
         )
         world = World(rank=1, size=2, local_rank=1, local_size=2)
-        world.gather = lambda mine: [(0, f"GPU {first_ranks}"), mine]
+        world.gather = lambda mine: [(0, 0, taken), mine]
         return layout_for(config_of("device=auto", "parallel=ddp"), world)
 
     return call
 
 
 def test_a_rank_takes_its_own_gpu_whether_or_not_it_sees_the_others(rank_one):
-    assert rank_one("ab", first_ranks=0).device.index == 1 and "NCCL_P2P_DISABLE" not in os.environ
-    alone = rank_one("b", first_ranks="a")
+    assert rank_one("ab", taken="a").device.index == 1 and "NCCL_P2P_DISABLE" not in os.environ
+    alone = rank_one("b", taken="a")
     assert alone.device.index == 0 and not alone.world.shares_gpus
     assert os.environ["NCCL_P2P_DISABLE"] == "1"
+    del os.environ["NCCL_P2P_DISABLE"]
+    assert rank_one("cd", taken="a").device.index == 1 and "NCCL_P2P_DISABLE" in os.environ
     with pytest.raises(UserError, match="ranks 0, 1 would share GPUs"):
-        rank_one("a", first_ranks="a")
+        rank_one("a", taken="a")
 
 
 def test_gpus_without_a_rank_are_named(rank_one):
     config = config_of("device=auto", "parallel=ddp")
-    assert "WARNING" not in describe(config, rank_one("ab", first_ranks=0))
-    assert "has 4 GPUs, but 2 ranks" in describe(config, rank_one("abcd", first_ranks=0))
+    assert "WARNING" not in describe(config, rank_one("ab", taken="a"))
+    assert "has 4 GPUs, but 2 ranks" in describe(config, rank_one("abcd", taken="a"))
 
 
 @pytest.mark.parametrize(

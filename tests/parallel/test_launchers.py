@@ -23,6 +23,7 @@ from tests.harness import (
     summary,
     wait_until,
 )
+from wgan.files import locked
 
 EXACT = ("parallel.exact=true", "parallel.micro_batch=4", "train.decay=0")
 ENDLESS = ("train.iterations=1e6", "hydra.run.dir=run")
@@ -135,6 +136,9 @@ def test_tasks_in_another_mode_are_separate_runs_and_say_so(variables, wgan):
         assert result.status == 0 and f"task {rank} of 2" in result.output, result.output
     logs = [path.read_text() for path in Path("outputs").glob("*/train.log")]
     assert len(logs) == 2 and all("each task is a separate run" in log for log in logs)
+    with locked(Path("shared")):
+        result = wgan("train", *arguments("hydra.run.dir=shared"))
+    assert "another run is using" in result.output and "use parallel=ddp" in result.output
 
 
 def test_a_schedulers_signal_saves_and_the_requeued_job_goes_on(srun, train):
@@ -194,6 +198,20 @@ def test_the_error_of_a_submitted_trial_reaches_the_command(start):
     result = start(*submitit(*two, "data.root=nowhere")).result()
     assert result.status == 1 and "Traceback" not in result.output, result.output
     assert "trial 0 of the sweep failed: data.root: no MNIST" in result.output
+
+
+def test_ctrl_c_says_that_submitted_jobs_go_on(wgan, monkeypatch):
+    monkeypatch.setattr(
+        "submitit.AutoExecutor.map_array", lambda *_: signal.raise_signal(signal.SIGINT)
+    )
+    result = wgan("train", *submitit()[len(TRAIN) :])
+    assert result.status == 130 and "jobs are still running" in result.output, result.output
+    assert "To finish the grid" not in result.output
+
+
+def test_submitting_without_slurm_is_a_short_error(refused, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    refused("srun was not found", "train", *arguments("-m", "hydra/launcher=submitit_slurm"))
 
 
 def nccl_settings(world):

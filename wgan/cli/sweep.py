@@ -3,6 +3,7 @@
 import itertools
 import math
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +36,7 @@ class Hooks(Callback):
     sweep: Path | None = None
     new_sweep: ClassVar[list[Path]] = []
     finishable = False  # whether `resume=auto` would finish the sweep
+    submitted = False  # whether its trials are jobs that outlive this command
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         Hooks.new_folders = files.missing_folders(Path(str(config.hydra.run.dir)).absolute())
@@ -61,6 +63,7 @@ class Hooks(Callback):
         sources = {word for word in self.command.overrides if key_of(word) == "resume"}
         from_scratch = sources <= {"resume=auto"} and config.get("resume") in (None, "auto")
         Hooks.finishable = from_scratch and not is_search(config.hydra)
+        Hooks.submitted = is_submitted(config.hydra)
         Hooks.sweep, Hooks.new_sweep = folder, files.missing_folders(folder)
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
@@ -87,7 +90,9 @@ def watching(command: Command) -> Iterator[None]:
         stopped = not isinstance(end, SystemExit) or end.code in [128 + n for n in stop.signals()]
         raise
     finally:
-        if Hooks.sweep and Hooks.finishable and (stopped or stop.received()):
+        if Hooks.sweep and Hooks.submitted and stopped:
+            _say_once("The submitted jobs are still running. On SLURM, scancel stops them.")
+        elif Hooks.sweep and Hooks.finishable and (stopped or stop.received()):
             folder = shlex.quote(quoted(f"hydra.sweep.dir={Hooks.sweep}"))
             _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
         elif Hooks.sweep and Hooks.new_sweep and not any(Hooks.sweep.glob("*/")):
@@ -143,6 +148,11 @@ def slots(_root_: DictConfig) -> int:
 
 
 def _check_sweeper(command: Command, hydra_config: Any) -> None:
+    if "SlurmLauncher" in hydra_config.launcher._target_ and not shutil.which("srun"):
+        raise UserError(
+            "submitit_slurm needs SLURM, and srun was not found. Run this on the cluster's login "
+            "node, or use hydra/launcher=submitit_local."
+        )
     if is_search(hydra_config):
         for key in "n_trials", "n_jobs":
             if (value := hydra_config.sweeper[key]) < 1:

@@ -71,23 +71,21 @@ def layout_for(config: Config, world: World) -> Layout:
 
 
 def _rank_device(config: Config, world: World) -> torch.device:
-    devices = node_devices(config, world.local_size)
-    device = devices[world.local_rank]
-    card = f"GPU {device.index}" if device.type == "cuda" else None
-    listed = isinstance(config.parallel.devices, tuple)
-    if card and not listed and len(set(devices)) < len(devices):
-        # A rank that sees only its own GPU calls it cuda:0, as the others do theirs. NCCL's direct
-        # copies fail between GPUs that SLURM hides from each other.
-        card = f"GPU {torch.cuda.get_device_properties(device).uuid}"
-        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
-    taken = world.gather((world.node, card) if card else None)
-    shared = [rank for rank, place in enumerate(taken) if place and taken.count(place) > 1]
-    if shared and not listed:
+    device = node_devices(config, world.local_size)[world.local_rank]
+    # Ranks that each see only their own GPU all call it cuda:0, so its UUID tells them apart.
+    gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+    visible = [str(torch.cuda.get_device_properties(index).uuid) for index in gpus]
+    taken = world.gather((world.node, device.index, visible[device.index]) if visible else None)
+    shared = [rank for rank, card in enumerate(taken) if card and taken.count(card) > 1]
+    if shared and not isinstance(config.parallel.devices, tuple):
         raise UserError(
             f"{name_ranks(shared)} would share GPUs, since a node has more ranks than GPUs. "
             "Start one rank for each GPU, or use device=cpu."
         )
     world.shares_gpus = bool(shared)
+    if any(node == world.node and uuid not in visible for node, _, uuid in filter(None, taken)):
+        # NCCL's direct copies fail between GPUs that SLURM hides from each other.
+        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
     return device
 
 

@@ -1,5 +1,6 @@
 """How the ranks of a job find each other: through a key-value store that rank 0 opens."""
 
+import atexit
 import os
 import socket
 import sys
@@ -11,7 +12,7 @@ from contextlib import suppress
 import torch.distributed as dist
 
 from wgan import UserError
-from wgan.cluster import LOOPBACK
+from wgan.cluster import LOOPBACK, kill_srun_step
 
 # Ranks can start minutes apart: a node may have to load torch from a slow file system.
 TIMEOUTS_TO_JOIN, LEAST_SECONDS = 5, 120.0
@@ -28,9 +29,10 @@ def tcp_store(host: str, port: int, rank: int, timeout: float) -> "dist.Store":
                 LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=own
             )
         except (OSError, dist.DistNetworkError):
+            atexit.register(kill_srun_step)  # once the error is shown
             raise UserError(
-                f"rank 0 cannot listen on port {port}. Another job or program may be using it: "
-                "set MASTER_PORT to a free port, the same in every process."
+                f"rank 0 cannot listen on port {port}. Another job or program may be using it. "
+                "Leave MASTER_PORT unset, or set it to a free port in every process."
             ) from None
 
     def missing() -> str | None:
@@ -92,9 +94,9 @@ def _wait(missing: Callable[[], str | None], timeout: float) -> None:
         waited = time.monotonic() - started
         if waited > limit:
             raise UserError(
-                f"{who} did not join the job within {limit:g} s. Start every rank with the same "
-                "command, MASTER_ADDR and MASTER_PORT. If they are only slow to start, raise "
-                "parallel.timeout."
+                f"{who} did not join the job within {limit:g} s. Give every rank the same "
+                "MASTER_ADDR, and the same MASTER_PORT or else the same command. If they are only "
+                "slow to start, raise parallel.timeout."
             )
         if waited > QUIET_SECONDS and not said:
             print(f"Waiting for {who} to join, for up to {limit:g} s", file=sys.stderr, flush=True)

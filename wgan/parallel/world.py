@@ -125,7 +125,8 @@ def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> 
     if _joined:
         return _joined[0]
     host, port = launcher.address(command)
-    if host == cluster.LOOPBACK:
+    # torchrun's first node may call itself localhost in a job of several nodes.
+    if host == cluster.LOOPBACK and launcher.name != cluster.TORCHRUN:
         os.environ.update(rendezvous.keep_to_loopback() | dict(os.environ))
     store = rendezvous.tcp_store(host, port, launcher.rank, timeout)
     # Should two jobs get the same port, the ranks of one never train with the other's.

@@ -40,9 +40,18 @@ LOCAL_KEYS = (
 def start(request: Request) -> tuple[Summary, Places]:
     """Every rank returns rank 0's summary and places."""
     launcher, launcher_notes = _launcher(request)
+    try:
+        return _start(request, launcher, launcher_notes)
+    except UserError as error:  # separate runs that share a folder, for example
+        raise UserError("\n".join([str(error), *launcher_notes])) from None
+
+
+def _start(
+    request: Request, launcher: cluster.Launcher | None, launcher_notes: list[str]
+) -> tuple[Summary, Places]:
     world = join(launcher, request.command.overrides, _timeout(request)) if launcher else World()
     where = resume.places(request)
-    first_ranks = world.broadcast(where, 0)
+    rank_0_places = world.broadcast(where, 0)
     # Workers of a killed run take a moment to go.
     with files.locked(where.folder.path, timeout=2) if world.rank == 0 else nullcontext():
         saved = resume.saved_state(request, where, world)
@@ -53,7 +62,7 @@ def start(request: Request) -> tuple[Summary, Places]:
         _require_same(world, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
             rest = partial(finish, config, request.asked.overrides, where, saved)
-            return _on_first_rank(world, rest), first_ranks
+            return _on_first_rank(world, rest), rank_0_places
 
         spawns = config.parallel.name == "ddp" and not launcher
         if spawns:
@@ -97,7 +106,7 @@ def start(request: Request) -> tuple[Summary, Places]:
             _resume_command(request, where, plan.config, launcher),
         )
         if not spawns:
-            return train(world, job, data), first_ranks
+            return train(world, job, data), rank_0_places
         del data  # the workers load their own
         return launch(len(devices), config.parallel.timeout, train, job), where
 
@@ -122,8 +131,8 @@ def _launcher(request: Request) -> tuple[cluster.Launcher | None, list[str]]:
             "alone. Add parallel=ddp, or start without torchrun."
         )
     return None, [
-        f"This is task {launcher.rank} of {launcher.size} ({launcher.name}). With parallel={mode}, "
-        "each task is a separate run. To train as one job, use parallel=ddp."
+        f"According to {launcher.name}, this is task {launcher.rank} of {launcher.size}. With "
+        f"parallel={mode}, each task is a separate run. To train as one job, use parallel=ddp."
     ]
 
 
@@ -213,7 +222,7 @@ def _require_same(
             if first.get(key) != theirs.get(key):
                 raise UserError(
                     f"the ranks' {what} differ: {key} gives {first.get(key)} on rank 0 and "
-                    f"{theirs.get(key)} on rank {rank}. Start every node with the same."
+                    f"{theirs.get(key)} on rank {rank}. Give every rank the same settings and data."
                 )
 
 
@@ -250,6 +259,7 @@ def _resume_command(
     if own - request.asked.typed and "trust=true" not in words:
         words.append("trust=true")
     name = launcher.name if launcher else None
-    command = shlex.join([*request.program[name == cluster.TORCHRUN :], *words])
+    program = request.program[1:] if name == cluster.TORCHRUN else request.program
+    command = shlex.join([*program, *words])
     is_a_command = name in (cluster.TORCHRUN, cluster.SRUN, cluster.MPIRUN)
     return f"{name} [the same options] {command}" if is_a_command else command
