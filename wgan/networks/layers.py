@@ -65,7 +65,7 @@ class PacedTranspose(nn.ConvTranspose2d):
     def __init__(self, *arguments: Any, pace: float = 1.0) -> None:
         super().__init__(*arguments)
         self.weight.detach().mul_(1 / pace)
-        self.pace = pace
+        self.pace = float(pace)  # torch 2.11 cannot export an int times a weight to ONNX
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
         weight = self.weight if self.pace == 1 else self.pace * self.weight
@@ -127,7 +127,7 @@ class Modes(nn.Module):
         self.sharpness, self.training_sharpness = sharpness, training_sharpness
 
     def forward(self, z: Tensor) -> Tensor:
-        offsets = None if self.offsets is None else 2 * self.offsets  # to learn twice as fast
+        offsets = None if self.offsets is None else 2.0 * self.offsets  # to learn twice as fast
         closeness = F.linear(z, F.normalize(self.directions), offsets)
         code = (self.sharpness * closeness).softmax(1)
         if self.training_sharpness:
