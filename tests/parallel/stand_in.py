@@ -71,13 +71,13 @@ def move(module, *where):
 
 
 def planted(fault):
-    replica = dp._replica
+    broadcast = dp._Broadcast.apply
     return {
         "a CPU tensor": mock.patch.object(
             draws.Draws, "_floats", lambda _, x: torch.zeros(x.shape)
         ),
         "a wrong index": mock.patch.object(
-            dp, "_replica", lambda module, _, *rest: replica(module, torch.device(NAME, 0), *rest)
+            dp._Broadcast, "apply", lambda weight, devices: broadcast(weight, devices[:1] * 2)
         ),
         None: nullcontext(),
     }[fault]

@@ -129,7 +129,7 @@ def test_slices_on_one_device(name, extra):
 
 @pytest.mark.parametrize("mode", ["dp", "ddp"])
 def test_the_bugs_would_be_caught(mode):
-    plain_float32 = ("parallel.micro_batch=3", *SMALL)
+    plain_float32 = ("parallel.micro_batch=3", "train.batch_size=18", *SMALL)
     tasks = [(FP64, "local means"), (EXPERIMENTS["batch norm"], "local statistics")]
     *buggy, rounded = traces(mode, 3, [*tasks, (plain_float32, None)])
     for (overrides, _), trace in zip(tasks, buggy, strict=True):
