@@ -2,6 +2,7 @@
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import pytest
@@ -9,6 +10,7 @@ import torch.distributed as dist
 
 from tests.harness import wait_until
 from wgan.parallel import watchdog
+from wgan.parallel.rendezvous import meet
 
 TIMEOUT = 1.0
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
@@ -58,6 +60,18 @@ def test_a_rank_is_stuck_also_if_the_others_have_finished_the_step(job):
     with in_a_step(ranks[1:2]):
         in_a_step(ranks[::2]).close()
         assert "rank 1 is behind" in wait_until(lambda: reports[0])[0]
+
+
+def test_no_rank_starts_watching_while_another_is_late():
+    """Rank 0 posts no status until all have joined, so it would be taken for dead."""
+    store = dist.HashStore()
+    with ThreadPoolExecutor(3) as pool:
+        early = [pool.submit(meet, store, rank, 3, TIMEOUT) for rank in (0, 1)]
+        went_on, _ = wait(early, timeout=1)
+        stores = [each.result() for each in (pool.submit(meet, store, 2, 3, TIMEOUT), *early)]
+    assert not went_on
+    stores[0].set("key", "shared")
+    assert [each.get("key") for each in stores] == [b"shared"] * 3
 
 
 def test_a_step_may_take_ten_times_the_longest(job):

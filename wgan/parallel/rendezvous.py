@@ -58,6 +58,8 @@ def meet(store: "dist.Store", rank: int, size: int, timeout: float) -> "dist.Sto
         _wait(lambda: None if store.check([f"wgan/reply/{name}"]) else "rank 0", timeout)
         name = store.get(f"wgan/reply/{name}").decode()
         store.set(f"wgan/joined/{name}/{rank}", "")
+        # Until all have joined, rank 0 has no watchdog, and this rank's would take it for dead.
+        _wait(lambda: None if store.check([f"wgan/complete/{name}"]) else "another rank", timeout)
         return dist.PrefixStore(name, store)
 
     absent = list(range(1, size))
@@ -71,6 +73,7 @@ def meet(store: "dist.Store", rank: int, size: int, timeout: float) -> "dist.Sto
         return name_ranks(absent) if absent else None
 
     _wait(missing, timeout)
+    store.set(f"wgan/complete/{name}", "")
     return dist.PrefixStore(name, store)
 
 
