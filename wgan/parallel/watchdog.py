@@ -92,7 +92,10 @@ class Watchdog:
                 self.seen = {r: Status(*json.loads(s)) for r, s in zip(keys, posted, strict=True)}
                 if self.seen[0].verdict or all(status.left for status in self.seen.values()):
                     return  # the store is about to go, and torch would print a stack trace
-                time.sleep(0.02) if left else self.leaving.wait(TICK_SECONDS)
+                if left:  # rank 0 keeps the store open until the others have left too
+                    time.sleep(0.02)
+                else:
+                    self.leaving.wait(TICK_SECONDS)
 
     def _watch(self) -> None:
         """It counts its own ticks and not the clock, so a job that is suspended whole goes on."""
@@ -102,12 +105,13 @@ class Watchdog:
             if now[0].verdict:
                 self._end(now[0].verdict)
             for rank, status in now.items():
-                # A rank that has left is missed only by a step.
+                # A rank that has left counts as dead only if this one needs it for a step.
                 lives = status.beats != before[rank].beats or (status.left and not in_step)
                 silent[rank] = 0.0 if lives else silent[rank] + TICK_SECONDS
-            # The last rank counts: the others wait for it, also while it saves or evaluates.
-            last, earlier = (min(each.values(), key=_progress) for each in (now, before))
-            stalls = self.rank == 0 and last.in_step and last.phase == earlier.phase
+            # Only the rank that is furthest behind can be stuck. The others may be waiting for it
+            # inside a step, while it saves or evaluates.
+            slowest, earlier = (min(each.values(), key=_progress) for each in (now, before))
+            stalls = self.rank == 0 and slowest.in_step and slowest.phase == earlier.phase
             before, stalled = now, stalled + TICK_SECONDS if stalls else 0.0
 
             quietest = max(silent, key=silent.__getitem__)

@@ -53,7 +53,7 @@ class World:
     _groups: dict[str, Any] = field(default_factory=dict)
 
     def in_step(self, inside: bool = True) -> AbstractContextManager[None]:
-        """A scope that must end in time. With False, a part of one that may take any time."""
+        """A scope in which the watchdog limits the time. `inside=False` lifts that for a while."""
         return self.watchdog.scope(inside) if self.watchdog else nullcontext()
 
     def note_collective(self) -> None:
@@ -130,7 +130,8 @@ def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> 
         os.environ.update(rendezvous.keep_to_loopback() | dict(os.environ))
     store = rendezvous.tcp_store(host, port, launcher.rank, timeout)
     # Should two jobs get the same port, the ranks of one never train with the other's.
-    return join_through(dist.PrefixStore(f"job {launcher.job}", store), launcher, timeout, _print)
+    store = dist.PrefixStore(f"job {launcher.job}", store)
+    return join_through(store, launcher, timeout, _print_error)
 
 
 def join_through(
@@ -158,5 +159,5 @@ def join_through(
     return world
 
 
-def _print(message: str) -> None:
+def _print_error(message: str) -> None:
     print(f"Error: {message}", file=sys.stderr, flush=True)
