@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from tests import fork_server
 from tests.board import Board
 from tests.harness import ROOT, Process, Result, arguments, free_port
 from wgan import stop
@@ -19,8 +20,14 @@ gc.set_threshold(10_000)
 LAUNCHERS = r"SLURM_|SUBMITIT_|OMPI_|PMI_|MASTER_|(LOCAL_)?(RANK|WORLD_SIZE)$"
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-fork-server", action="store_true", help="start every process as a fresh interpreter"
+    )
+
+
 @pytest.fixture(scope="session", autouse=True)
-def isolated(tmp_path_factory):
+def isolated(request, tmp_path_factory):
     """No test sees the user's cache, and processes that tests start can import tests.nets."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["PYTHONPATH"] = str(ROOT)
@@ -29,6 +36,12 @@ def isolated(tmp_path_factory):
         del os.environ[name]  # the tests may themselves run in a cluster's job
     os.environ["HF_HUB_OFFLINE"] = "1"
     os.environ["HF_HOME"] = str(tmp_path_factory.mktemp("hub"))
+    forks = sys.platform == "linux" and not request.config.getoption("--no-fork-server")
+    server = fork_server.install() if forks else None
+    yield
+    if server:
+        server.kill()
+        server.wait()
 
 
 @pytest.fixture(autouse=True)

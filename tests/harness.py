@@ -19,6 +19,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
+from tests import fork_server
 from wgan import checkpoint
 from wgan.config import parse
 from wgan.config.compose import Command, key_of
@@ -215,9 +216,11 @@ class Process:
         return Path(self.log.name).read_text()
 
     def children(self):
+        """All processes below this one, oldest first. For workers, that is the order of ranks."""
         found = self.popen.children(recursive=True)
         self.seen.update(found)
-        return found
+        found = [child for child in found if child.name() != fork_server.NAME]
+        return sorted(found, key=lambda child: (child.create_time(), child.pid))
 
     def wait_for(self, text, times=1):
         wait_until(lambda: self.output.count(text) >= times or self.popen.poll() is not None)

@@ -185,9 +185,9 @@ def test_submitit_joins_its_tasks_and_requeues_after_the_save(start, train):
     two = ("parallel=ddp", "hydra.launcher.tasks_per_node=2")
     process, log = start(*submitit(*common, *two, "resume=auto")), Path("sweep/0/train.log")
     wait_until(lambda: log.exists() and "ITER 2:" in log.read_text())
-    for child in process.children():
-        if "submitit.core._submit" in child.cmdline():
-            child.send_signal(signal.SIGUSR2)
+    _controller, *tasks = process.children()
+    for task in tasks:
+        task.send_signal(signal.SIGUSR2)
     process.succeed()
     assert "and saved" in log.read_text() and "Resuming at iteration" in log.read_text()
     assert summary("sweep/0")["devices"] == 2 and gap(state(train(*common)), state("sweep/0")) == 0

@@ -74,10 +74,10 @@ def test_the_older_launcher_works_as_torchrun_does(start, train):
 def test_a_stopped_rank_ends_the_job_by_name(start):
     overrides = arguments("parallel=ddp", "train.iterations=1e6", "parallel.timeout=4")
     agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *overrides)
-    workers = {w.environ()["RANK"]: w for w in agent.wait_for("ITER 2:").children()}
-    workers["1"].suspend()
+    workers = agent.wait_for("ITER 2:").children()
+    workers[1].suspend()
     agent.wait_for("rank 1 has given no sign of life for 4 s")
-    wait_until(lambda: not alive(workers["0"]))
+    wait_until(lambda: not alive(workers[0]))
 
 
 def test_several_workers_need_ddp(start):
@@ -90,7 +90,7 @@ def test_a_restart_after_a_killed_worker_ends_with_the_same_weights(start, train
     overrides = arguments(*common, "parallel=ddp", "resume=auto", "hydra.run.dir=run")
     options = ("--nproc-per-node", 2, "--max-restarts", 1, *meeting())
     agent = start(*TORCHRUN, *options, TRAIN[1], *overrides).wait_for("ITER 7:")
-    next(worker for worker in agent.children() if worker.environ()["RANK"] == "1").kill()
+    agent.children()[1].kill()
     assert "Resuming at iteration" in agent.succeed()
     assert gap(state(train(*common, folder="whole")), state("run")) == 0
 

@@ -102,12 +102,12 @@ def test_kill_9_during_a_save(start, wgan, mode):
 
 def test_a_killed_worker_ends_the_job(start):
     process = start(*TRAIN, *arguments(*ENDLESS, "parallel=ddp")).wait_for("ITER 2:")
-    workers = {worker.environ()["RANK"]: worker for worker in process.children()}
-    workers["1"].kill()
+    workers = process.children()
+    workers[1].kill()
     result = process.result()
     assert result.status == 1 and "Traceback" not in result.output, result.output
     assert result.output.count("Error") == 1 and "worker 1 was killed by SIGKILL" in result.output
-    assert not alive(workers["0"])
+    assert not alive(workers[0])
 
 
 def test_under_nohup_a_closed_terminal_stops_nothing(start):
@@ -120,14 +120,14 @@ def test_under_nohup_a_closed_terminal_stops_nothing(start):
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_stopped_worker_ends_the_job_by_name(start, interrupted):
     process = start(*TRAIN, *arguments(*ENDLESS, "parallel=ddp", "parallel.timeout=4"))
-    workers = {w.environ()["RANK"]: w for w in process.wait_for("ITER 2:").children()}
-    workers["0"].suspend()
+    workers = process.wait_for("ITER 2:").children()
+    workers[0].suspend()
     if interrupted:
         process.popen.send_signal(signal.SIGINT)
     result = process.result()
     assert result.status == 1 and "rank 0 has given no sign of life for 4 s" in result.output
     assert (stop.NOT_SAVED in result.output) == interrupted
-    assert not any(map(alive, workers.values()))
+    assert not any(map(alive, workers))
 
 
 def test_a_worker_that_is_slow_outside_a_step_is_waited_for(train):
