@@ -21,13 +21,13 @@ import torch
 from benchmarks.textbook import Textbook
 from wgan.config import parse
 from wgan.config.compose import Command
-from wgan.data import DataInfo, Dataset
-from wgan.machine import usable_cores
+from wgan.config.plan import Plan
+from wgan.data.dataset import DataInfo, Dataset
+from wgan.parallel.context import World
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch
-from wgan.parallel.world import World
-from wgan.plan import Plan
 from wgan.prepare import prepare, set_up
+from wgan.system.machine import usable_cores
 
 WARM_UP_STEPS = 3
 TURN_SECONDS = 0.5

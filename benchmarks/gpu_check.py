@@ -11,10 +11,11 @@ from pathlib import Path
 
 import torch
 
-from wgan import UserError, checkpoint
-from wgan.machine import versions
+from wgan import UserError
 from wgan.parallel.devices import device_name, one_device
 from wgan.run.folder import RunFolder, read_checkpoint
+from wgan.system import state_dicts
+from wgan.system.machine import versions
 
 ROOT = Path(__file__).parent.parent
 # Seconds for each part on a GPU, under 8 minutes in all. A CPU gets ten times as long.
@@ -75,7 +76,7 @@ class Parts:
         if stopped == iterations:
             raise Failed("The run ended before it could be interrupted.")
         self._run(*again)
-        a, b = (dict(checkpoint.tensors(read_checkpoint(run.last))) for run in (whole, cut))
+        a, b = (dict(state_dicts.tensors(read_checkpoint(run.last))) for run in (whole, cut))
         if different := [name for name in a if not torch.equal(a[name], b[name])]:
             raise Failed(
                 f"After a resume at iteration {stopped}, these differ: {', '.join(different)}"

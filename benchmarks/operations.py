@@ -10,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.contender import plan_and_data
-from wgan.gan import Gan
-from wgan.parallel import Layout
-from wgan.parallel.world import World
+from wgan.core.gan import Gan
+from wgan.parallel.context import World
+from wgan.parallel.devices import Layout
 from wgan.prepare import build_networks
 
 NO_KERNEL = ("empty", "_unsafe_view", "_record_function", "_local_scalar_dense")

@@ -13,7 +13,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import wgan
-from wgan import checkpoint
+from wgan.system import state_dicts
 
 PLOT = Path(__file__).parent.parent / "docs" / "images" / "same_experiment.png"
 QUIET = ["log.evaluate_every=0", "log.sample_every=0", *sys.argv[1:]]
@@ -26,7 +26,7 @@ def train(*overrides: str) -> tuple[dict[int, float], dict[str, torch.Tensor]]:
         wgan.train(*overrides, f"hydra.run.dir={folder}")
         curve = EventAccumulator(folder, {"scalars": 0}).Reload().Scalars("cost/D")
         saved = torch.load(Path(folder, "checkpoints", "last.pt"))
-    return {event.step: event.value for event in curve}, dict(checkpoint.tensors(saved))
+    return {event.step: event.value for event in curve}, dict(state_dicts.tensors(saved))
 
 
 def plot_large_batch() -> None:

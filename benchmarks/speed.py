@@ -6,8 +6,8 @@ import statistics
 import torch
 
 from benchmarks.contender import take_turns
-from wgan.machine import versions
 from wgan.parallel.devices import device_name, one_device
+from wgan.system.machine import versions
 
 PAPER = "experiment=paper"
 CIFAR = "experiment=paper_cifar10 train.batch_size=16"

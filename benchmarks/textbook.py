@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from wgan.config import Config
-from wgan.data import Dataset
+from wgan.data.dataset import Dataset
 from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
 from wgan.prepare import build_networks
 

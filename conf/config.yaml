@@ -80,7 +80,7 @@ cuda:
 hydra:
   output_subdir: null
   callbacks:
-    wgan: {_target_: wgan.cli.sweep.Hooks}
+    wgan: {_target_: wgan.sweep.hooks.Hooks}
   hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
     root: {level: WARNING}
     loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}

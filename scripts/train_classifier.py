@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wgan.data.mnist import SETS, read_set
-from wgan.quality.classifier import WEIGHTS, DigitClassifier
+from wgan.metrics.classifier import WEIGHTS, DigitClassifier
 
 EPOCHS = 6
 BATCH = 120

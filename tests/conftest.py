@@ -11,8 +11,8 @@ import torch
 from tests import fork_server
 from tests.board import Board
 from tests.harness import ROOT, Process, Result, arguments, free_port
-from wgan import stop
 from wgan.cli.main import main
+from wgan.system import stop
 
 # CUDA counts its devices once, which must be before `on_the_cpu` hides them.
 torch.cuda.is_available()

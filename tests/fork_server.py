@@ -159,7 +159,7 @@ if __name__ == "__main__":
     for module in PRELOADED:
         importlib.import_module(module)
     with suppress(ImportError):  # a broken package fails in the test, where it is seen
-        importlib.import_module("wgan.run.start")
+        importlib.import_module("wgan.start")
     gc.freeze()
     gc.enable()
     _run(_serve(socket.socket(fileno=os.dup(0))))

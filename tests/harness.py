@@ -20,14 +20,14 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tests import fork_server
-from wgan import checkpoint
 from wgan.config import parse
 from wgan.config.compose import Command, key_of
 from wgan.data.mnist import load_subset
 from wgan.parallel import launch
-from wgan.parallel.world import World
+from wgan.parallel.context import World
 from wgan.prepare import prepare, set_up
-from wgan.run.verify import compare, first_gradients, trace_run
+from wgan.system import state_dicts
+from wgan.verify import compare, first_gradients, trace_run
 
 ROOT = Path(__file__).parent.parent
 TRAIN = (sys.executable, ROOT / "train.py")
@@ -102,7 +102,7 @@ def last(run):
 
 def state(run):
     """Every tensor of the last checkpoint."""
-    return dict(checkpoint.tensors(last(run)))
+    return dict(state_dicts.tensors(last(run)))
 
 
 def summary(run):

@@ -9,9 +9,9 @@ from benchmarks.textbook import Textbook
 from examples.hinge import Hinge
 from tests.harness import config_of, gan_of, gap, gradients_of, own_loss, subset
 from wgan import losses
+from wgan.core.objective import BoundCritic, Networks
 from wgan.networks.build import Adapter
 from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
-from wgan.objective import BoundCritic, Networks
 
 # With the critic below, real images score 1 and fakes -2 times the slope's share of 3.
 REAL, FAKE = torch.full((5, 3, 2, 2), 12**-0.5 / 3), torch.full((5, 3, 2, 2), -2 * 12**-0.5 / 3)

@@ -26,7 +26,7 @@ class UserError(Exception):
 
 def train(*overrides: str) -> Model:
     """Train one run with the overrides of `train.py`, and return its model, on the CPU."""
-    from wgan.run.api import train
+    from wgan.api import train
 
     return train(overrides)
 
@@ -38,7 +38,7 @@ def load(
 
     A class from outside this package is imported only with `trust=True`.
     """
-    from wgan.run.saved import open_model
+    from wgan.saved import open_model
 
     return open_model(run, trust, str(device), "trust=True")[0]
 

@@ -11,17 +11,14 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from wgan import UserError
-from wgan.checkpoint import Checkpoint, data_info
-from wgan.classes import require_trust
 from wgan.config import schema
-from wgan.data import DataInfo
-from wgan.draws import Stream, globals_restored, rng, seed_globals
+from wgan.data.dataset import DataInfo
 from wgan.fast import Shortcut
-from wgan.networks.build import Adapter, build
+from wgan.networks.build import Adapter
+from wgan.system.seeding import Stream, globals_restored, rng, seed_globals
 
 PIXELS_AT_ONCE = 200_000
 
@@ -174,30 +171,3 @@ def _whole(name: str, value: SupportsIndex, least: int) -> int:
         if operator.index(value) >= least:
             return operator.index(value)
     raise UserError(f"the {name} must be a whole number of at least {least}, not {value!r}.")
-
-
-def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=True") -> Model:
-    """On the CPU. It reads only what it needs, so no key of training can keep it from opening."""
-    try:
-        config = schema.Model.model_validate(saved["config"].get("model"), extra="ignore")
-    except ValidationError as error:
-        raise UserError(f"{path} has no valid model in its config: {error}") from None
-    data = data_info(saved)
-    slice_size = saved["config"]["parallel"]["micro_batch"] if saved["sliced"] else None
-
-    def network(role: str, state: str) -> Adapter:
-        if not trust:
-            target = getattr(config, role)["_target_"]
-            require_trust({f"model.{role}._target_": target}, path, consent)
-        with globals_restored():
-            (adapter,) = build((role,), config, data, slice_size or 2)
-        try:
-            adapter.network.load_state_dict(saved[state])
-        except RuntimeError as error:
-            raise UserError(
-                f"{path} does not fit the {role}'s class as it is now: {error}"
-            ) from None
-        return adapter
-
-    generator = network("generator", "averaged_generator")
-    return Model(generator, lambda: network("critic", "critic"), config, data, slice_size)

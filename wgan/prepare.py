@@ -7,18 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wgan import UserError, classes, losses, process
-from wgan.checkpoint import Checkpoint
-from wgan.config import Config, schema, to_dict
-from wgan.data import DataInfo, Dataset
-from wgan.draws import Batch, Stream, rng, seed_globals
-from wgan.gan import Gan
+from wgan import UserError, losses
+from wgan.checks.probe import (
+    batch_norms,
+    output_range,
+    probe,
+    require_capturable,
+    unreached_weights,
+)
+from wgan.config import Config, classes, schema, to_dict
+from wgan.config.plan import Plan, Traits
+from wgan.core.gan import Gan
+from wgan.core.objective import Networks
+from wgan.data.batch import Batch
+from wgan.data.dataset import DataInfo, Dataset
 from wgan.networks.build import ROLES, build, example, keywords_for
-from wgan.objective import Networks
+from wgan.parallel.context import World
 from wgan.parallel.devices import layout_for
-from wgan.parallel.world import World
-from wgan.plan import Plan, Traits
-from wgan.probe import batch_norms, output_range, probe, require_capturable, unreached_weights
+from wgan.run.checkpoint import Checkpoint
+from wgan.system import process
+from wgan.system.seeding import Stream, rng, seed_globals
 
 
 def prepare(
@@ -35,7 +43,7 @@ def prepare(
         )
     if saved is None:
         config = _without_our_keywords(config, chosen)
-    process.configure(config, torch.device("cpu"))
+    process.configure(torch.device("cpu"))
     networks, count = build_networks(config, data), _probe_size(config)
     _check_batch_norm(config, networks)
     traits = probe(networks, config, data, count)
@@ -57,7 +65,9 @@ def set_up(
 ) -> Gan:
     """On this process's devices: at `saved`'s iteration, or at 0 with any `initial` weights."""
     config, layout = plan.config, layout_for(plan.config, world)
-    process.configure(config, layout.device, layout.threads)
+    process.configure(
+        layout.device, layout.threads, exact=config.parallel.exact, **to_dict(config.cuda)
+    )
     networks = build_networks(config, data.info)
     if saved:
         saved = _with_all_positions(saved, networks, config, data.info)

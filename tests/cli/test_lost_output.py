@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import PATIENCE, TRAIN, arguments, net, summary, write_images
-from wgan.terminal import guarded
+from wgan.system.console import guarded
 
 WGAN = (sys.executable, "-m", "wgan")
 LOST = b"WARNING: output is being lost: No space left on device. Send it elsewhere.\n"

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.harness import arguments, net, plan_of, subset, write_images
-from wgan.run import verify
+from wgan import verify
 
 TWO = ("parallel=dp", "parallel.devices=2")
 

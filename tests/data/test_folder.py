@@ -15,7 +15,8 @@ from PIL import Image
 
 from tests.harness import arguments, config_of, gap, last, state, summary, write_images
 from wgan import UserError
-from wgan.data import decode, folder, load_data
+from wgan.data import decode, folder
+from wgan.data.load import load_data
 
 RANDOM = np.random.default_rng(0)
 COLOUR = RANDOM.integers(4, size=(20, 30, 3), dtype=np.uint8) * 85

@@ -17,8 +17,9 @@ import torchvision
 
 from tests.harness import arguments, config_of, subset, summary
 from wgan import UserError
-from wgan.data import download, load_data, mnist
-from wgan.terminal import guarded
+from wgan.data import download, mnist
+from wgan.data.load import load_data
+from wgan.system.console import guarded
 
 
 def md5(content):

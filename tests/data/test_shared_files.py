@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.harness import arguments, config_of, write_images
-from wgan.data import load_data
+from wgan.data.load import load_data
 
 
 @pytest.fixture(autouse=True)

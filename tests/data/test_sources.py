@@ -14,7 +14,7 @@ from PIL import Image
 
 from tests.harness import arguments, config_of, gap, last, pictures, state, write_images
 from wgan import UserError
-from wgan.data import load_data
+from wgan.data.load import load_data
 
 PICTURES, LABELS = pictures(), np.repeat([0, 1], 6)
 FIRST = PICTURES.transpose(0, 3, 1, 2)

@@ -12,8 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import residual
 from tests.harness import gap, gradients_of, net, plan_of
 from wgan import losses
+from wgan.core.objective import BoundCritic, Networks
 from wgan.networks.build import Adapter
-from wgan.objective import BoundCritic, Networks
 
 ACTIVATIONS = [
     *(F.relu, torch.relu, torch.Tensor.relu_, nn.ReLU(True), nn.LeakyReLU(0.1), F.leaky_relu_),

@@ -15,10 +15,11 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.harness import plan_of, subset
-from wgan import draws
-from wgan.gan import Gan
-from wgan.parallel import Layout, dp
-from wgan.parallel.world import World
+from wgan.core import sampler
+from wgan.core.gan import Gan
+from wgan.parallel import dp
+from wgan.parallel.context import World
+from wgan.parallel.devices import Layout
 from wgan.prepare import build_networks
 
 NAME = "standin"
@@ -74,7 +75,7 @@ def planted(fault):
     broadcast = dp._Broadcast.apply
     return {
         "a CPU tensor": mock.patch.object(
-            draws.Draws, "_floats", lambda _, x: torch.zeros(x.shape)
+            sampler.Draws, "_floats", lambda _, x: torch.zeros(x.shape)
         ),
         "a wrong index": mock.patch.object(
             dp._Broadcast, "apply", lambda weight, devices: broadcast(weight, devices[:1] * 2)

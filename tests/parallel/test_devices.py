@@ -10,11 +10,11 @@ from omegaconf import OmegaConf
 
 from tests.harness import arguments, config_of, srun_task
 from wgan import UserError
-from wgan.cli.sweep import slots
-from wgan.draws import seed_globals
-from wgan.machine import usable_cores
+from wgan.parallel.context import World
 from wgan.parallel.devices import describe, layout_for, node_devices
-from wgan.parallel.world import World
+from wgan.sweep.hooks import slots
+from wgan.system.machine import usable_cores
+from wgan.system.seeding import seed_globals
 
 
 @pytest.fixture

@@ -11,12 +11,13 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from tests.harness import gan_of, gap, in_workers, net, own_loss, plan_of, subset, trace_of
-from wgan import checkpoint
-from wgan.objective import Objective
-from wgan.parallel import Layout, dp
-from wgan.parallel.world import World
+from wgan import verify
+from wgan.core.objective import Objective
+from wgan.parallel import dp
+from wgan.parallel.context import World
+from wgan.parallel.devices import Layout
 from wgan.prepare import set_up
-from wgan.run import verify
+from wgan.system import state_dicts
 
 SMALL = tuple(
     f"model.{role}.{key}" for role in ("generator", "critic") for key in ("filters=4", "units=8")
@@ -142,10 +143,10 @@ def whole_and_resumed(world, plans):
         gan = set_up(world, plan, subset())
         while gan.iteration < 4:
             if gan.iteration == resume_at:
-                gan = set_up(world, plan, subset(), checkpoint.portable(gan.state_dict()))
+                gan = set_up(world, plan, subset(), state_dicts.portable(gan.state_dict()))
             gan.step()
         assert isinstance(gan.critic.mode.parallel, DistributedDataParallel)
-        return dict(checkpoint.tensors(gan.state_dict()))
+        return dict(state_dicts.tensors(gan.state_dict()))
 
     return [gap(weights(plan, None), weights(plan, 2)) for plan in plans]
 

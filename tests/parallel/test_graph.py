@@ -13,11 +13,13 @@ import torch
 import torch.distributed as dist
 
 from tests.harness import gap, in_workers, net, own_loss, plan_of, subset, trace_of
-from wgan import UserError, checkpoint, gan
+from wgan import UserError
+from wgan.core import gan
+from wgan.parallel.context import World
 from wgan.parallel.launch import launch
-from wgan.parallel.world import World
 from wgan.prepare import set_up
-from wgan.run.verify import trace_run
+from wgan.system import state_dicts
+from wgan.verify import trace_run
 
 SMALL = (
     "precision=fp64",
@@ -37,9 +39,9 @@ def weights(plan, resume_at=None):
     run = set_up(World(), plan, subset())
     while run.iteration < 16:
         if run.iteration == resume_at:
-            run = set_up(World(), plan, subset(), checkpoint.portable(run.state_dict()))
+            run = set_up(World(), plan, subset(), state_dicts.portable(run.state_dict()))
         run.step()
-    return dict(checkpoint.tensors(run.state_dict())) | {
+    return dict(state_dicts.tensors(run.state_dict())) | {
         k: torch.tensor(v) for k, v in run.costs().items()
     }
 

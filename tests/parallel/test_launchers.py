@@ -23,7 +23,7 @@ from tests.harness import (
     summary,
     wait_until,
 )
-from wgan.files import locked
+from wgan.system.files import locked
 
 EXACT = ("parallel.exact=true", "parallel.micro_batch=4", "train.decay=0")
 ENDLESS = ("train.iterations=1e6", "hydra.run.dir=run")

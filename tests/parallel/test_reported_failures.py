@@ -10,14 +10,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tests.harness import gan_of, gap, in_workers, plan_of, subset, trace_of
 from wgan import UserError
-from wgan.draws import Batch
-from wgan.objective import BoundCritic
-from wgan.parallel import Layout, distribute
-from wgan.parallel.devices import layout_for
+from wgan.checks.health import check_weights
+from wgan.core.objective import BoundCritic
+from wgan.data.batch import Batch
+from wgan.parallel.context import World
+from wgan.parallel.devices import Layout, layout_for
+from wgan.parallel.distribute import distribute
 from wgan.parallel.dp import DataParallel
-from wgan.parallel.world import World
 from wgan.prepare import set_up
-from wgan.run.health import check_weights
 
 
 class Naive(nn.Module):

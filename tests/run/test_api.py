@@ -14,7 +14,7 @@ import torch
 
 import wgan
 from tests.harness import PATIENCE, ROOT, arguments, gap, last, net, state, summary
-from wgan.gan import Gan
+from wgan.core.gan import Gan
 
 
 def settings():

@@ -24,7 +24,7 @@ from tests.harness import (
     summary,
     wait_until,
 )
-from wgan import checkpoint, stop
+from wgan.system import state_dicts, stop
 
 ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
 
@@ -184,7 +184,7 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(wgan, overrides):
     )
     assert summary("run")["status"] == "diverged"
     for path in Path("run/checkpoints").glob("*.pt"):
-        assert all(t.isfinite().all() for _, t in checkpoint.tensors(torch.load(path)))
+        assert all(t.isfinite().all() for _, t in state_dicts.tensors(torch.load(path)))
 
 
 def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
@@ -245,7 +245,7 @@ def test_out_of_memory_suggests_what_then_works(refused, train):
 
 def test_a_later_ctrl_c_quits_at_once(start):
     program = (
-        "import signal; from wgan import stop; stop.listen()\n"
+        "import signal; from wgan.system import stop; stop.listen()\n"
         "for _ in range(2): signal.raise_signal(signal.SIGINT)\n"
         "print('still here', flush=True); stop.PATIENCE_SECONDS = -1\n"
         "signal.raise_signal(signal.SIGINT)"

@@ -22,8 +22,8 @@ from tests.harness import (
     write_feature_model,
     write_images,
 )
-from wgan import checkpoint
-from wgan.quality.pretrained import PretrainedFeatures
+from wgan.metrics.pretrained import PretrainedFeatures
+from wgan.run import checkpoint
 
 SCORED = ("data=folder", "data.root=images", "log.evaluate_every=1", "log.feature_model=features")
 DISTANCE = "quality/frechet_distance"

@@ -10,8 +10,8 @@ import torch
 
 import wgan as package
 from tests.harness import arguments, contents, curve, gap, last, net, state, summary
-from wgan import checkpoint
-from wgan.gan import Gan
+from wgan.core.gan import Gan
+from wgan.system import state_dicts, stop
 
 TINY = (net("generator", "Generator"), net("critic", "DenseCritic"), "log.sample_every=0")
 
@@ -115,13 +115,13 @@ def test_no_sequence_of_commands_loses_a_finished_model_or_its_curve(wgan, monke
             "train", *words, f"train.iterations={total}", f"train.lr={draw.uniform(1e-4, 1e-2)}"
         )
         assert result.status in (0, 143) or "already holds a run" in result.output, result.output
-        package.stop._received.clear()
+        stop._received.clear()
 
         for run in (path.parent for path in Path().glob("**/summary.json")):
             if summary(run)["status"] == "finished":
                 finished.append((run, state(run), curve(run, "cost/D")))
         for run, weights, costs in finished:
-            saved = (dict(checkpoint.tensors(torch.load(p))) for p in run.glob("checkpoints/*.pt"))
+            saved = (dict(state_dicts.tensors(torch.load(p))) for p in run.glob("checkpoints/*.pt"))
             assert any(gap(weights, each) == 0 for each in saved)
             assert curve(run, "cost/D")[: len(costs)] == costs
     assert finished

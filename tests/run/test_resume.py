@@ -20,7 +20,7 @@ from tests.harness import (
     wait_until,
     write_images,
 )
-from wgan.files import locked
+from wgan.system.files import locked
 
 EIGHT = ("train.iterations=8", "checkpoint.every=3")
 

@@ -4,15 +4,16 @@ import json
 import sys
 from pathlib import Path
 
-from wgan import UserError, classes
-from wgan.config import schema
-from wgan.data import Dataset, load_data
+from wgan import UserError
+from wgan.config import classes, schema
+from wgan.data.dataset import Dataset
+from wgan.data.load import load_data
+from wgan.metrics import fid as inception
+from wgan.metrics.evaluator import Judge, Unavailable
 from wgan.model import Model
-from wgan.process import configure_for_use
-from wgan.quality import fid as inception
-from wgan.quality.judge import Judge, Unavailable
-from wgan.run.saved import open_model
-from wgan.terminal import print_table
+from wgan.saved import open_model
+from wgan.system.console import print_table
+from wgan.system.process import configure_for_use
 
 MOST_SAMPLES = 10**6
 

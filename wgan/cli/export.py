@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 
 from wgan import UserError
-from wgan.files import replace
-from wgan.run.saved import open_model
+from wgan.saved import open_model
+from wgan.system.files import replace
 
 
 def main(run: Path, trust: bool, out: Path) -> None:

@@ -12,8 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from wgan import __version__, faults, stop
-from wgan.terminal import guard_streams, lost_output
+from wgan import __version__
+from wgan.system import errors, stop
+from wgan.system.console import guard_streams, lost_output
 
 EXAMPLES = """\
 examples:
@@ -45,7 +46,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         print("Interrupted.", file=sys.stderr)
         status = 128 + (stop.received() or signal.SIGINT)
     except Exception as error:
-        faults.report(error)
+        errors.report(error)
         status = 1
     sys.exit(status or int(lost_output()))
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.run import ranking
 from wgan.run.folder import RunFolder
-from wgan.run.ranking import Row, Run
 from wgan.run.resume import as_typed
-from wgan.terminal import figure_text, print_table
+from wgan.sweep import ranking
+from wgan.sweep.ranking import Row, Run
+from wgan.system.console import figure_text, print_table
 
 SHOWN = (
     "frechet_distance",

@@ -13,11 +13,11 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wgan import UserError
-from wgan.files import replacing, writing
 from wgan.model import Model
-from wgan.pictures import grid, to_bytes, to_image, to_png
-from wgan.process import configure_for_use
-from wgan.run.saved import open_model
+from wgan.run.pictures import grid, to_bytes, to_image, to_png
+from wgan.saved import open_model
+from wgan.system.files import replacing, writing
+from wgan.system.process import configure_for_use
 
 WAYPOINTS = 6
 FRAMES_BETWEEN = 12

@@ -18,13 +18,14 @@ from hydra.core.utils import env_override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from wgan import UserError, cluster, faults, files, stop
-from wgan.cli import submitit, sweep
+from wgan import UserError
 from wgan.cli.help import help_text
 from wgan.config import flatten, parse
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
 from wgan.config.source import our_source
-from wgan.terminal import excuse_lost_output, guard_streams
+from wgan.sweep import hooks, submitit
+from wgan.system import cluster, errors, files, stop
+from wgan.system.console import excuse_lost_output, guard_streams
 
 USAGE = """\
 Usage: python train.py [KEY=VALUE ...]      the same as `wgan train`
@@ -49,8 +50,8 @@ def main(arguments: list[str]) -> int:
         stop.exit_with_parent(os.getppid())
     command, script = Command.of(arguments), Path(sys.argv[0])
     program = ("python", str(script)) if script.name == "train.py" else ("wgan", "train")
-    sweep.check_words(command)
-    OmegaConf.register_new_resolver("wgan.slots", sweep.slots, replace=True)
+    hooks.check_words(command)
+    OmegaConf.register_new_resolver("wgan.slots", hooks.slots, replace=True)
 
     def task(config: DictConfig) -> float | None:
         is_trial = HydraConfig.get().mode == RunMode.MULTIRUN
@@ -60,7 +61,7 @@ def main(arguments: list[str]) -> int:
     try:
         with (
             stop.handled(_pass_on, stop.signals()),
-            sweep.watching(command),
+            hooks.watching(command),
             our_source(),
             env_override({"HYDRA_FULL_ERROR": "1"}),  # it raises its errors, and prints none
             plain_errors(command.overrides),
@@ -82,8 +83,8 @@ def _one_run(config: DictConfig, command: Command, program: tuple[str, ...]) -> 
     try:
         status = _run(config, command, program)["status"]
     except Exception as error:
-        faults.fail(error)
-    sys.exit({"finished": 0, "diverged": faults.DIVERGED, "interrupted": _interrupted()}[status])
+        errors.fail(error)
+    sys.exit({"finished": 0, "diverged": errors.DIVERGED, "interrupted": _interrupted()}[status])
 
 
 def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> float | None:
@@ -95,14 +96,14 @@ def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> fl
         guard_streams()
     if stop.received():
         return math.inf
-    number, submitted = HydraConfig.get().job.num, sweep.is_submitted(HydraConfig.get())
+    number, submitted = HydraConfig.get().job.num, hooks.is_submitted(HydraConfig.get())
     try:
         summary = _run(config, command, program)
     except Exception as error:
         if submitted:
             submitit.fail(number, error)
         # Hydra goes on with the other trials, and raises this at the end.
-        faults.report(error)
+        errors.report(error)
         raise UserError(f"trial {number} of the sweep failed; its error is above.") from None
     interrupted = summary["status"] == "interrupted"
     if submitted:
@@ -117,7 +118,7 @@ def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> fl
     # The same figure for every trial, whether or not a download worked for this one.
     in_features = config.data.name == "mnist" or find_spec("transformers")
     name = "frechet_distance_train" if in_features else "sliced_wasserstein"
-    if name not in summary["quality"] and sweep.is_search(HydraConfig.get()):
+    if name not in summary["quality"] and hooks.is_search(HydraConfig.get()):
         sys.exit(
             f"Error: this trial has no {name}, so the search has nothing to minimise. It needs "
             "log.evaluate_every above 0, and but for MNIST a log.feature_model that loads."
@@ -129,10 +130,10 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
     runtime: Any = HydraConfig.get()
     os.chdir(runtime.runtime.cwd)  # after hydra.job.chdir too, paths are from where the user is
     unresolved, folder = as_dict(runtime, resolve=False), Path(runtime.runtime.output_dir)
-    swept = sweep.swept_keys(command, runtime) if runtime.mode == RunMode.MULTIRUN else None
-    numbered = swept is not None and sweep.is_numbered(runtime)
+    swept = hooks.swept_keys(command, runtime) if runtime.mode == RunMode.MULTIRUN else None
+    numbered = swept is not None and hooks.is_numbered(runtime)
     named = swept is not None or is_named(unresolved)
-    with files.no_empty_folders(folder, sweep.Hooks.new_folders if swept is None else [folder]):
+    with files.no_empty_folders(folder, hooks.Hooks.new_folders if swept is None else [folder]):
         ddp = flatten(as_dict(config, resolve=False)).get("parallel.name") == "ddp"
         if not named and not cluster.is_first_rank() and (ddp or cluster.under_torchrun()):
             folder.rmdir()  # at once, in case this worker is killed
@@ -143,7 +144,7 @@ def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict
         if asked.values.get("resume") is None:
             parse(asked.values)  # a typo need not wait for torch
         from wgan.run.resume import Request
-        from wgan.run.start import start
+        from wgan.start import start
 
         return start(Request(command, asked, folder, named, swept, numbered, program))[0]
 

@@ -2,16 +2,16 @@
 
 from wgan import UserError
 from wgan.cli.help import help_text
-from wgan.cluster import under_torchrun
 from wgan.config import parse
 from wgan.config.compose import Command
 from wgan.config.effect import idle_keys
-from wgan.data import load_data
+from wgan.data.load import load_data
 from wgan.parallel.devices import node_devices
 from wgan.parallel.graph import require_compiler
 from wgan.prepare import prepare
 from wgan.run.resume import require_consent, with_absolute_paths
-from wgan.run.verify import ITERATIONS, Check, Checks, compare
+from wgan.system.cluster import under_torchrun
+from wgan.verify import ITERATIONS, Check, Checks, compare
 
 USAGE = """\
 Usage: wgan verify [KEY=VALUE ...]

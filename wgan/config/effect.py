@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
-from wgan import classes, losses
+from wgan import losses
+from wgan.config import classes
 from wgan.config.schema import Config
 
 

@@ -14,13 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from wgan import UserError, files
+from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data import pixels
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import Picture, as_array
 from wgan.data.pixels import Range
-from wgan.machine import usable_cores
+from wgan.system import files
+from wgan.system.machine import usable_cores
 
 MUCH_CROPPED = 0.2
 MOST_LISTED = 20

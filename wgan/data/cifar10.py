@@ -11,7 +11,7 @@ from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
-from wgan.files import cache_folder, locked, writing
+from wgan.system.files import cache_folder, locked, writing
 
 
 def load(config: Data, like: DataInfo | None) -> Dataset:

@@ -15,7 +15,7 @@ from urllib.error import HTTPError
 from tqdm import tqdm
 
 from wgan import UserError
-from wgan.files import locked, writing
+from wgan.system.files import locked, writing
 
 TIMEOUT_SECONDS = 10.0  # for a mirror's first answer
 RETRY_TIMEOUTS = 6  # a mirror that has answered once gets this many times as long

@@ -14,7 +14,7 @@ from wgan import UserError
 from wgan.config.schema import Data
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
-from wgan.files import cache_folder
+from wgan.system.files import cache_folder
 
 SUBSET = "mnist_subset"
 SUBSET_FILE = Path(__file__).parent.parent / "assets" / "mnist_subset.npz"

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from wgan import UserError, classes
+from wgan import UserError
+from wgan.config import classes
 from wgan.config.schema import Data
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.draws import globals_restored, seed_globals
+from wgan.system.seeding import globals_restored, seed_globals
 
 
 def keywords_for(config: Data) -> dict[str, Any]:

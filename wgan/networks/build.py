@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from wgan import UserError, classes
-from wgan.config import schema
-from wgan.data import DataInfo
+from wgan import UserError
+from wgan.config import classes, schema
+from wgan.data.dataset import DataInfo
 
 ROLES = ("generator", "critic")
 Shape = tuple[int, ...]

@@ -1,25 +1,2 @@
 """The parallel modes. Each answers one question: given this objective and this global batch, leave
 the gradient of the global mean on the weights."""
-
-from torch import nn
-
-from wgan.parallel.ddp import DDP, FlatDDP
-from wgan.parallel.devices import Layout
-from wgan.parallel.dp import DP
-from wgan.parallel.mode import Mode, Single
-from wgan.parallel.sliced import Sliced
-from wgan.plan import Plan
-
-__all__ = ["Layout", "Mode", "distribute"]
-
-
-def distribute(objective: nn.Module, trained: nn.Module, plan: Plan, layout: Layout) -> Mode:
-    """The mode that the plan asks for. `trained` is the part of `objective` that gets gradients."""
-    parallel = plan.config.parallel
-    modes: dict[str, type[Mode]] = {
-        "single": Single,
-        "dp": DP,
-        "ddp": FlatDDP if plan.graphed else DDP,
-    }
-    mode = Sliced if plan.sliced or parallel.exact else modes[parallel.name]
-    return mode(objective, [w for w in trained.parameters() if w.requires_grad], plan, layout)

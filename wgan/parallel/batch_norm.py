@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from wgan.plan import Plan
+from wgan.config.plan import Plan
 
 Total = Callable[[Tensor], Tensor]
 

@@ -10,11 +10,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from wgan.draws import Batch
+from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
-from wgan.parallel.mode import Mode, views
-from wgan.parallel.world import World
+from wgan.parallel.context import World
+from wgan.parallel.strategy import Mode, views
 
 ONE_BUCKET_MB = 2**20  # so large that all gradients share a bucket
 

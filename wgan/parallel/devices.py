@@ -13,12 +13,13 @@ from typing import TypeVar
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 
-from wgan import UserError, cluster
+from wgan import UserError
 from wgan.config import Config
-from wgan.files import cache_folder, require_locks
-from wgan.machine import cpu_name, usable_cores
+from wgan.parallel.context import World
 from wgan.parallel.rendezvous import name_ranks
-from wgan.parallel.world import World
+from wgan.system import cluster
+from wgan.system.files import cache_folder, require_locks
+from wgan.system.machine import cpu_name, usable_cores
 
 CPU_WORKERS = 2
 OTHER_TORCH = "https://pytorch.org/get-started lists the builds of torch"

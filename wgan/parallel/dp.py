@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wgan.draws import Batch
+from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
 from wgan.parallel.devices import Layout
-from wgan.parallel.mode import Mode
+from wgan.parallel.strategy import Mode
 
 
 class DP(Mode):

@@ -18,10 +18,11 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from wgan import UserError, stop
-from wgan.files import replace
+from wgan import UserError
 from wgan.parallel.rendezvous import keep_to_loopback
 from wgan.parallel.worker import FOLLOWED
+from wgan.system import stop
+from wgan.system.files import replace
 
 GRACE_SECONDS = 2  # after a failure, for rank 0 to note it in the summary
 T = TypeVar("T")

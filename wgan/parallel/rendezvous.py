@@ -12,7 +12,7 @@ from contextlib import suppress
 import torch.distributed as dist
 
 from wgan import UserError
-from wgan.cluster import LOOPBACK, kill_srun_step
+from wgan.system.cluster import LOOPBACK, kill_srun_step
 
 # Ranks can start minutes apart: a node may have to load torch from a slow file system.
 TIMEOUTS_TO_JOIN, LEAST_SECONDS = 5, 120.0

@@ -14,10 +14,11 @@ from functools import cached_property, partial
 import torch
 from torch import Tensor, nn
 
-from wgan.draws import Batch, seed_globals
+from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.networks.build import copy_of
-from wgan.parallel.mode import Mode, views
+from wgan.parallel.strategy import Mode, views
+from wgan.system.seeding import seed_globals
 
 ONE = 2.0**40  # a resolution of 1e-12, and room for sums up to 4e6
 ROOM = 2.0**62

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
-from wgan import cluster
 from wgan.parallel.rendezvous import name_ranks
+from wgan.system import cluster
 
 TICK_SECONDS = 0.5
 DELAY_SECONDS = 4 * TICK_SECONDS  # in which a status reaches every rank that reads it

@@ -7,9 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from wgan import UserError, cluster, faults, stop
-from wgan.files import replace
-from wgan.terminal import guard_streams
+from wgan import UserError
+from wgan.system import cluster, errors, stop
+from wgan.system.console import guard_streams
+from wgan.system.files import replace
 
 FOLLOWED = 75  # the exit status of a worker that ends only because another one did
 
@@ -26,7 +27,7 @@ def main(folder: Path, parent: int, timeout: float) -> int:
     try:
         from torch.distributed import FileStore
 
-        from wgan.parallel.world import join_through
+        from wgan.parallel.context import join_through
 
         function, arguments = pickle.loads((folder / "task").read_bytes())
         launcher = cluster.launcher()
@@ -38,10 +39,10 @@ def main(folder: Path, parent: int, timeout: float) -> int:
         world.gather(None)
         world.leave()
     except Exception as error:
-        if faults.lost_peer(error):
+        if errors.lost_peer(error):
             return FOLLOWED
         where = "" if isinstance(error, UserError) else f"in worker {os.environ['RANK']}, "
-        report(where + faults.explain(error))
+        report(where + errors.explain(error))
         return 1
     return 0
 

@@ -22,7 +22,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from wgan import UserError
-from wgan.files import writing
+from wgan.system.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
 OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.(?!\d+\.\d+(\.v2)?$)")

@@ -1,17 +1,18 @@
 """A resume with no iterations left. What follows the last checkpoint may still be to do."""
 
 from wgan import UserError
-from wgan.checkpoint import Checkpoint, data_info
+from wgan.checks import health
 from wgan.config import Config, parse, to_dict
 from wgan.config.compose import key_of
-from wgan.data import load_data
-from wgan.model import model_of
+from wgan.data.load import load_data
+from wgan.metrics.evaluator import Judge, Unavailable
 from wgan.parallel.devices import one_device
-from wgan.process import configure
-from wgan.quality.judge import Judge, Unavailable
-from wgan.run import health, scorer
+from wgan.run import evaluation
+from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import Summary
 from wgan.run.resume import Places
+from wgan.saved import model_of
+from wgan.system.process import configure
 
 
 def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Checkpoint) -> Summary:
@@ -38,7 +39,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
     if told.get("quality_iteration") == done:  # older checkpoints lack the figures of other data
         summary.update(quality=told.get("quality", {}), quality_iteration=done)
 
-    unscored = config.log.evaluate_every and not scorer.is_scored(summary)
+    unscored = config.log.evaluate_every and not evaluation.is_scored(summary)
     quality = _look(config, where, saved, summary) if unscored or was_cut else {}
     has = summary["quality"] if summary.get("quality_iteration") == done else {}
     # It may tell of an extension that failed, and so may the config and the curves.
@@ -57,7 +58,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
         folder.log(line)
 
     if quality:
-        scorer.record(quality, summary, events, say)
+        evaluation.record(quality, summary, events, say)
     folder.save(saved | {"config": to_dict(used), "summary": summary}, used.checkpoint.keep)
     folder.write_summary(summary)
     say(f"Finished {done} iterations: {folder.path}")
@@ -68,7 +69,7 @@ def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) ->
     """The run is whole without its figures, so whatever is missing for them is no error."""
     try:
         device = one_device(config.device)
-        configure(config, device, config.threads)
+        configure(device, config.threads)
         model = model_of(saved, where.source or where.folder.last, trust=True).to(device)
         data = load_data(config.data, model.data)
         if data.info.fingerprint != data_info(saved).fingerprint:

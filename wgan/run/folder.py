@@ -14,12 +14,13 @@ from typing import Any, Self
 
 import yaml
 
-from wgan import UserError, checkpoint
-from wgan.checkpoint import Checkpoint
+from wgan import UserError
 from wgan.config import Config, to_dict
 from wgan.config.source import SAVED
-from wgan.files import in_the_way, replace, writing
-from wgan.run import events
+from wgan.run import checkpoint, events
+from wgan.run.checkpoint import Checkpoint
+from wgan.system import state_dicts
+from wgan.system.files import in_the_way, replace, writing
 
 Summary = dict[str, Any]
 
@@ -210,5 +211,5 @@ def _same_weights(a: Checkpoint, b: Checkpoint) -> bool:
     ours, theirs = a["averaged_generator"], b["averaged_generator"]
     return a["iteration"] == b["iteration"] and all(
         name in theirs and tensor.equal(theirs[name].cpu())
-        for name, tensor in checkpoint.tensors(ours)
+        for name, tensor in state_dicts.tensors(ours)
     )

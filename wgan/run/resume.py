@@ -8,12 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from wgan import UserError, classes
-from wgan.checkpoint import Checkpoint
-from wgan.config import Config, flatten, parse, to_dict
+from wgan import UserError
+from wgan.config import Config, classes, flatten, parse, to_dict
 from wgan.config.compose import Command, Composed
 from wgan.config.validate import ABSENT, with_values
-from wgan.parallel.world import World
+from wgan.parallel.context import World
+from wgan.run.checkpoint import Checkpoint
 from wgan.run.folder import RunFolder, read_checkpoint
 
 # These describe one start on one machine, so the saved values mean nothing now.

@@ -1,0 +1,54 @@
+"""`wgan.train`: a run in the caller's process, which is left as it was found."""
+
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from hydra.types import RunMode
+
+from wgan import UserError
+from wgan.config.compose import Command, as_dict, is_named, plain_errors
+from wgan.model import Model
+from wgan.run.resume import Request
+from wgan.saved import open_model
+from wgan.start import start
+from wgan.system import files, process, stop
+from wgan.system.errors import explain
+
+
+def train(words: Sequence[str]) -> Model:
+    if not all(isinstance(word, str) for word in words):
+        raise UserError('give each override as a string: wgan.train("seed=1", "train.lr=1e-3").')
+    command = Command.of(words)
+    one_run = "wgan.train makes one run, from KEY=VALUE words. For a sweep, call it in a loop."
+    if command.flags:
+        raise UserError(f"cannot read {command.flags[0]!r}: {one_run}")
+    asked = command.resolved()
+    if asked.hydra.mode == RunMode.MULTIRUN:
+        raise UserError(one_run)
+    with plain_errors():
+        folder = Path(str(asked.hydra.run.dir)).absolute()
+    request = Request(command, asked, folder, is_named(as_dict(asked.hydra, resolve=False)))
+
+    with (
+        files.no_empty_folders(folder, files.missing_folders(folder)),
+        process.restored(),
+        stop.as_a_guest(),
+    ):
+        try:
+            summary, where = start(request)
+        except OSError as error:
+            if not error.filename:
+                raise
+            raise UserError(explain(error)) from None
+        numbers = stop.all_received()
+    for number in numbers:
+        if number != signal.SIGINT:  # now that the run is saved, it does what it would have done
+            signal.raise_signal(number)
+    if numbers:
+        raise KeyboardInterrupt
+    if summary["status"] == "diverged":
+        raise UserError(f"the run in {where.folder.path} has diverged. Try a lower train.lr.")
+    run = where.folder.path if where.folder.newest() else where.source
+    assert run is not None
+    return open_model(run, trust=True, device="cpu", consent="")[0]

@@ -1,0 +1,1 @@
+"""Checks that keep a run from going wrong silently: probes before training, health during it."""

@@ -1,0 +1,96 @@
+"""The user's own classes: networks, losses and data sets, named by a config's `_target_`."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from wgan import UserError
+from wgan.config.validate import flatten
+
+TARGET_KEYS = (
+    "model.generator._target_",
+    "model.critic._target_",
+    "loss._target_",
+    "data._target_",
+)
+
+
+def is_shipped(target: str) -> bool:
+    """Only the presets: a path through this package can lead to any function."""
+    module, _, name = target.rpartition(".")
+    return module == "wgan.networks" and name in importlib.import_module(module).__all__
+
+
+def targets(values: Mapping[str, Any]) -> dict[str, str]:
+    """Each class that a config names, by its key."""
+    flat = flatten(values)
+    return {key: flat[key] for key in TARGET_KEYS if flat.get(key)}
+
+
+def require_trust(named: Mapping[str, str], source: Path, consent: str) -> None:
+    """Refuse a saved config's classes from outside the package: importing one runs its code."""
+    if foreign := [f"{key}={target}" for key, target in named.items() if not is_shipped(target)]:
+        raise UserError(
+            f"{source} names code from outside this package: {', '.join(foreign)}. "
+            f"Opening it would import and run that code. If you trust it, add {consent}."
+        )
+
+
+def find(section: str, target: str) -> Callable[..., Any]:
+    """Import `target`, from an installed module or the working folder. `section`: as `loss`."""
+    key, (module, _, name) = f"{section}._target_", target.rpartition(".")
+    if not is_shipped(target) and str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        make = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
+        raise UserError(
+            f"{key}: cannot import {target} ({error}). "
+            f"Give MODULE.CLASS, for a module that is installed or a file in {Path.cwd()}."
+        ) from None
+    except SystemExit:
+        raise UserError(
+            f"{key}: {module.replace('.', '/')}.py exits when it is imported, as a script that "
+            'parses its arguments does. Move that part under `if __name__ == "__main__":`, and '
+            f"give {name} its settings as keywords: +{section}.NAME=VALUE."
+        ) from None
+    if not callable(make):
+        raise UserError(f"{key}: {target} is not a class. Give MODULE.CLASS.")
+    return make
+
+
+def accepts(make: Callable[..., Any], keyword: str) -> bool:
+    # A module without an __init__ of its own has torch's, which shows **kwargs and takes none.
+    if getattr(getattr(make, "__init__", None), "__module__", None) == "torch.nn.modules.module":
+        return False
+    parameters = inspect.signature(make).parameters.values()
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in parameters)
+
+
+def requires(make: Callable[..., Any], keyword: str) -> bool:
+    parameter = inspect.signature(make).parameters.get(keyword)
+    return parameter is not None and parameter.default is parameter.empty
+
+
+def accepted(make: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in offered.items() if accepts(make, key)}
+
+
+def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
+    """Call `make` with those of the offered keywords that it accepts."""
+    keywords = accepted(make, offered)
+    try:
+        made = make(**keywords)
+    except UserError as error:  # a shipped class names the keyword
+        raise UserError(f"{section}.{error}") from None
+    except Exception as error:  # the user's code
+        raise UserError(
+            f"{section}: {getattr(make, '__name__', make)} cannot be built from {keywords}: "
+            f"{error!r}. To add a keyword, write +{section}.NAME=VALUE."
+        ) from None
+    if hasattr(made, "named_modules") and not hasattr(made, "training"):
+        raise UserError(f"{section}: {type(made).__name__}.__init__ must call super().__init__().")
+    return made

@@ -1,0 +1,194 @@
+"""Algorithm 1 of Gulrajani et al. (2017). Nothing here knows which mode or rank it is in."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wgan.config.plan import Plan
+from wgan.config.schema import Train
+from wgan.core.gradients import GradientAverages
+from wgan.core.objective import Networks, Objective
+from wgan.core.optim import load_moments, optimizer_for
+from wgan.core.sampler import Draws
+from wgan.data.batch import Batch
+from wgan.data.dataset import Dataset
+from wgan.losses import Terms
+from wgan.model import Model
+from wgan.networks.build import copy_of
+from wgan.parallel.devices import Layout
+from wgan.parallel.distribute import distribute
+from wgan.parallel.graph import Graph
+from wgan.system.seeding import Stream, rng, seed_globals
+from wgan.system.state_dicts import tensors
+
+Rate = float | Tensor  # a tensor inside a graph, where a number would be baked in
+# Not 0: terms that cancel leave 0 or a rounding error, depending on how the batch was split.
+UNUSED = 1e-12
+
+
+class Gan:
+    def __init__(self, plan: Plan, data: Dataset, networks: Networks, layout: Layout) -> None:
+        config = self.config = plan.config
+        dtype = torch.float64 if config.precision == "fp64" else torch.float32
+        self.plan, self.data, self.layout, self.iteration = plan, data.info, layout, 0
+        self.networks = networks.to(layout.device, dtype)
+        self.draws = Draws(config, data, layout.device, dtype, plan.sliced and not plan.graphed)
+        self.average = copy_of(networks.generator).eval().requires_grad_(False)
+        self.averaged = list(self.average.parameters()), list(networks.generator.parameters())
+        self.critic = Player("critic", networks, plan, layout)
+        self.generator = Player("generator", networks, plan, layout)
+        self.players = {"critic": self.critic, "generator": self.generator}
+        self.terms: dict[str, list[Terms]] = {}
+        self.run: Callable[..., dict[str, list[Terms]]] = self.iterate
+        if plan.graphed:
+            self.run = Graph(self.iterate, self._tensors, layout)
+
+    def step(self) -> None:
+        train, i = self.config.train, self.iteration
+        # For layers that draw numbers where no probe saw it: a resume still repeats them.
+        source = rng(self.config.seed, Stream.LAYERS, i, self.layout.world.rank)
+        seed_globals(int(source.integers(2**63)), self.layout.devices)
+        batches = [self.draws.for_critic(i, step) for step in range(train.critic_steps)]
+        batches.append(self.draws.for_generator(i))
+        self.terms = self.run(batches, *learning_rates(train, i), 1 - average_decay(train, i))
+        self.iteration += 1
+
+    def iterate(
+        self, batches: list[Batch], critic_rate: Rate, generator_rate: Rate, average_rate: Rate
+    ) -> dict[str, list[Terms]]:
+        """The critic's updates, the generator's, and the average's. Returns the last terms."""
+        for batch in batches[:-1]:
+            terms = {"critic": self.critic.update(batch, critic_rate)}
+            with torch.no_grad():
+                self.networks.loss.constrain(self.critic.weights)
+        terms["generator"] = self.generator.update(batches[-1], generator_rate)
+        self._update_average(average_rate)
+        return terms
+
+    @torch.no_grad()
+    def _update_average(self, rate: Rate) -> None:
+        """Samples come from it, since it scores far better while the generator still circles."""
+        averages, weights = self.averaged
+        rates: Any = [rate.to(weights[0])] * len(weights) if isinstance(rate, Tensor) else rate
+        torch._foreach_lerp_(averages, weights, rates)  # type: ignore[arg-type]
+        for name, buffer in self.networks.generator.named_buffers():
+            self.average.get_buffer(name).copy_(buffer)  # BatchNorm's are averages already
+
+    def costs(self) -> dict[str, float]:
+        """Means over the global batch of the last updates. All ranks must ask together."""
+        critic, generator = (self._means(self.terms[role]) for role in ("critic", "generator"))
+        costs = {"cost/D": critic.pop("cost"), "cost/G": generator["cost"]}
+        for name, value in critic.items():
+            costs[f"critic/{name}" if name == "gradient_norm" else f"cost/{name}"] = value
+        return costs
+
+    def _means(self, passes: list[Terms]) -> dict[str, float]:
+        mine = [(name, term.tolist()) for terms in passes for name, term in terms.items()]
+        values: dict[str, list[float]] = {}
+        for theirs in self.layout.world.gather(mine):
+            for name, part in theirs:
+                values.setdefault(name, []).extend(part)
+        # Correctly rounded, so that the order of the devices leaves no trace in the log.
+        return {
+            name: (math.fsum if math.isfinite(sum(each)) else sum)(each) / len(each)
+            for name, each in values.items()
+        }
+
+    def gradient_averages(self) -> dict[str, Tensor]:
+        """Empty unless `log.gradients` is on."""
+        return {
+            f"{role}.{layer}": average
+            for role, player in self.players.items()
+            for layer, average in player.gradients.averages.items()
+        }
+
+    def model(self) -> Model:
+        """The averaged generator, and a copy of the critic. Using them does not change the run."""
+        critic = self.networks.critic
+        return Model(
+            self.average, lambda: copy_of(critic), self.config.model, self.data, self.plan.slice
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """The part of a checkpoint that training moves. Its tensors are the live ones."""
+        state = {
+            "iteration": self.iteration,
+            "sliced": self.plan.sliced,
+            **{role: player.network.state_dict() for role, player in self.players.items()},
+            "averaged_generator": self.average.network.state_dict(),
+            "loss": self.networks.loss.state_dict(),
+            "optimizers": {role: player.state_dict() for role, player in self.players.items()},
+        }
+        if self.config.log.gradients:
+            state["gradient_averages"] = self.gradient_averages()
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.iteration = state["iteration"]
+        self.average.network.load_state_dict(state["averaged_generator"])
+        self.networks.loss.load_state_dict(state["loss"])
+        for role, player in self.players.items():
+            player.network.load_state_dict(state[role])
+            player.load_state_dict(state["optimizers"][role])
+        for name, average in self.gradient_averages().items():
+            average.copy_(state.get("gradient_averages", {}).get(name, average))
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """All that an iteration changes in place, with the buffers that are not saved."""
+        return dict(tensors(self.state_dict())) | dict(self.networks.named_buffers("buffers"))
+
+
+class Player:
+    """One side of the game: a network, its cost, and its optimiser."""
+
+    def __init__(self, role: str, networks: Networks, plan: Plan, layout: Layout) -> None:
+        config, self.network = plan.config, getattr(networks, role).network
+        self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        self.optimizer = optimizer_for(self.weights, config, plan.graphed)
+        # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
+        self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
+        self.gradients = GradientAverages(self.network, config.log.gradients)
+        self.mode = distribute(Objective(networks, role, config), self.network, plan, layout)
+        self.one, self.graphed = self.weights[0].new_ones(()), plan.graphed
+        self.seldom = [self.network.get_parameter(name) for name in plan.traits.unreached[role]]
+
+    def update(self, batch: Batch, rate: Rate) -> list[Terms]:
+        """One step down the mean cost of the global batch. Returns this process's terms."""
+        scale = self.scaler.scale(self.one)
+        terms = self.mode.backward(batch, scale)
+        for weight in self.seldom:  # where no sample has used it, it does not decay either
+            if self.graphed or weight.grad.abs().max() < UNUSED:
+                weight.grad = None
+        self.gradients.update(scale)
+        self.optimizer.param_groups[0]["lr"] = rate
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        return terms
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"moments": self.optimizer.state_dict()["state"], "scaler": self.scaler.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_moments(self.optimizer, state["moments"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
+
+
+def learning_rates(train: Train, iteration: int) -> tuple[float, float]:
+    """The critic's and the generator's: constant, then falling over the last `train.decay`.
+
+    If both fall to 0 together, the game freezes wherever it is on its circle around the goal. So
+    at `train.settle` the critic's stops falling, and the generator's brakes harder.
+    """
+    left = 1 - iteration / train.iterations
+    level = min(1.0, left / train.decay) if train.decay else 1.0
+    brake = (level / train.settle) ** 2 if level < train.settle else 1.0
+    return train.lr * max(level, train.settle), train.lr * level * brake * train.generator_lr_factor
+
+
+def average_decay(train: Train, iteration: int) -> float:
+    """Short at first, or early samples would show mostly the random first weights."""
+    return min(train.average, (1 + iteration) / (1 / train.average_span + iteration))

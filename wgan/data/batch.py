@@ -1,0 +1,39 @@
+"""The inputs of one update, and how a batch is split between devices."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """What one update gets. Each field has a row for each sample, or is None."""
+
+    images: Tensor  # real ones: uint8, N×C×H×W
+    latents: Tensor  # N×L
+    eps: Tensor | None = None  # for the critic's update: uniform, N×1×1×1
+    labels: Tensor | None = None  # those of the images, if the model is conditional
+    augmentation: Tensor | None = None  # uniform, N×`augment.DRAWS`
+    seeds: np.ndarray | None = None  # for the global generators: a slice takes its first sample's
+
+    @property
+    def size(self) -> int:
+        return len(self.latents)
+
+    def rows(self, start: int, end: int) -> "Batch":
+        return Batch._make(None if field is None else field[start:end] for field in self)
+
+    def split(self, most: int | None) -> list["Batch"]:
+        """In runs of `most` samples, the last perhaps shorter."""
+        if most is None:
+            return [self]
+        return [self.rows(start, start + most) for start in range(0, self.size, most)]
+
+    def shard(self, index: int, count: int) -> "Batch":
+        """One of `count` parts whose lengths differ by 1 at most."""
+        each, left = divmod(self.size, count)
+        return self.rows(*(i * each + min(i, left) for i in (index, index + 1)))
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch._make(f.to(device) if isinstance(f, Tensor) else f for f in self)

@@ -1,0 +1,163 @@
+"""The processes of a job, and the few things that they do together."""
+
+import atexit
+import gc
+import os
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
+
+import torch
+import torch.distributed as dist
+
+# DDP imports it later, when its default arguments would bind the job's group, and keep it for ever.
+import torch.distributed.nn.functional
+from torch import Tensor
+
+from wgan.parallel import rendezvous
+from wgan.parallel.watchdog import Watchdog
+from wgan.system import cluster
+from wgan.system.machine import allowed_cpus
+
+T = TypeVar("T")
+# A rank that is alive may take any time, as in an evaluation. The watchdog ends a job that hangs.
+PATIENCE = timedelta(days=1)
+_joined: list["World"] = []
+
+
+class Captured(Protocol):
+    """A graph, which may hold collectives."""
+
+    def free(self) -> None: ...
+
+
+@dataclass(eq=False)
+class World:
+    """Without arguments: this process alone, where every operation is trivial."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    node: int = 0  # the first rank on this rank's node
+    node_count: int = 1
+    ranks_on_my_cpus: int = 1  # a launcher may bind each rank to cores of its own
+    shares_gpus: bool = False
+    watchdog: Watchdog | None = None
+    graphs: WeakSet[Captured] = field(default_factory=WeakSet)
+    _groups: dict[str, Any] = field(default_factory=dict)
+
+    def in_step(self, inside: bool = True) -> AbstractContextManager[None]:
+        """A scope in which the watchdog limits the time. `inside=False` lifts that for a while."""
+        return self.watchdog.scope(inside) if self.watchdog else nullcontext()
+
+    def note_collective(self) -> None:
+        """So that the watchdog can tell a stuck rank from those that wait for it."""
+        if self.watchdog:
+            self.watchdog.collectives += 1
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank. It travels over gloo and waits for no GPU."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        self.note_collective()
+        dist.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, value: T, source: int) -> T:
+        box = [value]
+        if self.size > 1:
+            dist.broadcast_object_list(box, source)
+        return box[0]
+
+    def vote(self, yes: bool) -> Callable[[], bool]:
+        """Start asking whether any rank says yes. Calling the result waits for the answer."""
+        if self.size == 1:
+            return lambda: yes
+        count = torch.tensor([int(yes)])
+        work = dist.all_reduce(count, async_op=True)
+        return lambda: work.wait() and bool(count)
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Over all ranks. It can be differentiated, and a graph can hold it."""
+        return _all_reduce(tensor) if self.size > 1 or self in _joined else tensor
+
+    def group(self, device: torch.device) -> Any:
+        """The process group for tensors on `device`. NCCL wants a GPU for each rank."""
+        backend = "nccl" if device.type == "cuda" and not self.shares_gpus else "gloo"
+        if backend not in self._groups:
+            self._groups[backend] = dist.new_group(backend=backend, timeout=PATIENCE)
+        return self._groups[backend]
+
+    def leave(self) -> None:
+        """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
+        if self.watchdog:
+            self.watchdog.stop()
+        for graph in self.graphs:  # NCCL's group would wait for ever for one that is still there
+            graph.free()
+        self._groups.clear()
+        gc.collect()  # DDP holds its group in a cycle
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+
+@torch.library.custom_op("wgan::all_reduce", mutates_args=())
+def _all_reduce(tensor: Tensor) -> Tensor:
+    total = tensor.clone(memory_format=torch.contiguous_format)
+    _joined[0].note_collective()
+    dist.all_reduce(total, group=_joined[0].group(tensor.device))
+    return total
+
+
+_all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
+# Every rank's cost depends on the sum, so its gradient is a sum over the ranks too.
+_all_reduce.register_autograd(lambda ctx, gradient: _all_reduce(gradient))
+
+
+def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> World:
+    """Join the other processes that `launcher` has started. A process does so once."""
+    if _joined:
+        return _joined[0]
+    host, port = launcher.address(command)
+    # torchrun's first node may call itself localhost in a job of several nodes.
+    if host == cluster.LOOPBACK and launcher.name != cluster.TORCHRUN:
+        os.environ.update(rendezvous.keep_to_loopback() | dict(os.environ))
+    store = rendezvous.tcp_store(host, port, launcher.rank, timeout)
+    # Should two jobs get the same port, the ranks of one never train with the other's.
+    store = dist.PrefixStore(f"job {launcher.job}", store)
+    return join_through(store, launcher, timeout, _print_error)
+
+
+def join_through(
+    store: "dist.Store", launcher: cluster.Launcher, timeout: float, report: Callable[[str], None]
+) -> World:
+    """`report` is told why the watchdog ends the job, before this process exits."""
+    # After a failure NCCL would leave a mark in torchrun's store, at which restarted workers abort.
+    os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
+    rank, size = launcher.rank, launcher.size
+    store = rendezvous.meet(store, rank, size, timeout)
+    # With a client of its own, since the main thread's may be waiting.
+    world = World(rank, size, watchdog=Watchdog(store.clone(), rank, size, timeout, report))
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+    _joined.append(world)
+    cluster.has_peers = size > 1
+    atexit.register(world.leave)
+
+    # A launcher may deal the ranks to the nodes in any order and number.
+    node, cpus = launcher.node or socket.gethostname(), allowed_cpus()
+    everyone = world.gather((node, cpus))
+    here = {other: theirs for other, (where, theirs) in enumerate(everyone) if where == node}
+    world.local_rank, world.local_size, world.node = list(here).index(rank), len(here), min(here)
+    world.node_count = len({where for where, _ in everyone})
+    world.ranks_on_my_cpus = sum(not cpus.isdisjoint(theirs) for theirs in here.values())
+    return world
+
+
+def _print_error(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr, flush=True)

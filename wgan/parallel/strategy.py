@@ -1,0 +1,60 @@
+"""What all modes have in common, and the mode for one device."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+
+from wgan.config.plan import Plan
+from wgan.data.batch import Batch
+from wgan.losses import Terms
+from wgan.parallel.devices import Layout
+
+
+class Mode(ABC):
+    def __init__(
+        self, objective: nn.Module, weights: list[nn.Parameter], plan: Plan, layout: Layout
+    ) -> None:
+        self.objective, self.weights, self.plan, self.layout = objective, weights, plan, layout
+        self.micro_batch = plan.config.parallel.micro_batch
+
+    def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        """Leave on the weights the gradient of `scale` × the mean cost of the global batch.
+
+        Returns the terms of the samples that ran here.
+        """
+        for weight in self.weights:
+            weight.grad = None
+        terms = self.accumulate(batch, scale)
+        self.fill_gradients()
+        return terms
+
+    @abstractmethod
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        """Costs are summed and divided by the global batch. A mean of means would be wrong."""
+
+    def fill_gradients(self) -> None:
+        """Zeros for weights that no sample used, as any sum over devices gives them."""
+        for weight in self.weights:
+            if weight.grad is None:
+                weight.grad = torch.zeros_like(weight)
+
+
+class Single(Mode):
+    def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
+        factor, results = scale / batch.size, []
+        for piece in batch.split(self.micro_batch):
+            total, terms = self.objective(factor, piece)
+            total.backward(inputs=self.weights)
+            results.append(terms)
+        return results
+
+
+def views(flat: Tensor, weights: list[nn.Parameter]) -> list[Tensor]:
+    """A part of `flat` for each weight, in that weight's shape and memory order."""
+    found = []
+    for part, weight in zip(flat.split([w.numel() for w in weights]), weights, strict=True):
+        order = sorted(range(weight.dim()), key=lambda dim: -weight.stride()[dim])
+        stored = part.view([weight.shape[dim] for dim in order])
+        found.append(stored.permute([order.index(dim) for dim in range(weight.dim())]))
+    return found

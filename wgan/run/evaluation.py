@@ -1,0 +1,87 @@
+"""A run's quality figures: into its summary, its curves and its log."""
+
+import copy
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from wgan import UserError
+from wgan.config import Config
+from wgan.metrics.evaluator import Judge
+from wgan.model import Model
+from wgan.networks.build import copy_of
+from wgan.run.events import Events
+from wgan.run.folder import RunFolder, Summary, read_checkpoint
+
+TITLES = {
+    "frechet_distance": "Fréchet distance",
+    "sliced_wasserstein": "sliced Wasserstein distance",
+}
+
+
+class Schedule(NamedTuple):
+    every: int  # iterations; 0 for never
+    samples: int
+
+
+def schedule(config: Config) -> Schedule:
+    """For the figures during training. `auto` gives any run a curve, and takes little time."""
+    log, train = config.log, config.train
+    if log.evaluate_every != "auto":
+        return Schedule(log.evaluate_every, log.evaluate_samples)
+    every = min(max(math.ceil(train.iterations / 9), 10), 1000)
+    trained_on = every * train.batch_size * train.critic_steps
+    return Schedule(every, min(max(trained_on // 16, 100), log.evaluate_samples))
+
+
+def record(
+    quality: dict[str, float], summary: Summary, events: Events, say: Callable[[str], None]
+) -> None:
+    """The figures are those of the summary's iteration. Any that it has already stay."""
+    step = summary["iteration"]
+    known = summary["quality"] if summary.get("quality_iteration") == step else {}
+    summary.update(quality=quality | known, quality_iteration=step)
+    new = {
+        name: v for name, v in quality.items() if name not in known and not name.endswith("_error")
+    }
+    events.scalars(step, {f"quality/{name}": value for name, value in new.items()})
+    if name := next((name for name in TITLES if name in new), None):
+        error = f" ± {quality[f'{name}_error']:.2f}" if f"{name}_error" in quality else ""
+        real = quality[f"{name}_real"]
+        say(f"QUALITY {step}: {TITLES[name]} {quality[name]:.2f}{error} (real images: {real:.2f})")
+
+
+def is_scored(summary: Summary) -> bool:
+    """Whether it has all the figures that it can get."""
+    return (
+        summary.get("quality_iteration") == summary["iteration"]
+        and "frechet_distance_train" in summary["quality"]
+    )
+
+
+class Best:
+    """Whether a model beats best.pt."""
+
+    def __init__(self, folder: RunFolder, judge: Judge) -> None:
+        self.path, self.judge = folder.best, judge
+        self.lowest: float | None = None
+
+    def is_beaten_by(self, quality: dict[str, float], model: Model) -> bool:
+        if not self.path.exists():
+            self.lowest = math.inf
+        elif self.lowest is None:
+            self.lowest = self._score_again(model)
+        beaten = quality[self.judge.criterion] < self.lowest
+        self.lowest = min(self.lowest, quality[self.judge.criterion])
+        return beaten
+
+    def _score_again(self, like: Model) -> float:
+        """An earlier start's own figure may be from another count of samples."""
+        with suppress(UserError, RuntimeError):  # damaged, and so of no use
+            other = copy.copy(like)
+            other.generator = copy_of(like.generator)
+            state = read_checkpoint(self.path)["averaged_generator"]
+            other.generator.generator.network.load_state_dict(state)
+            return self.judge.score(other)[self.judge.criterion]
+        return math.inf

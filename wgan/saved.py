@@ -1,0 +1,73 @@
+"""Opening what a run has saved: a checkpoint file, a run folder, or a sweep's best run."""
+
+import sys
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from wgan import UserError
+from wgan.config import schema
+from wgan.config.classes import require_trust
+from wgan.model import Model
+from wgan.networks.build import Adapter, build
+from wgan.parallel.devices import one_device
+from wgan.run.checkpoint import Checkpoint, data_info
+from wgan.run.folder import RunFolder, read_checkpoint
+from wgan.sweep.ranking import best_run
+from wgan.system.seeding import globals_restored
+
+
+def locate(run: Path) -> Path:
+    """The checkpoint that `RUN` means."""
+    if not run.is_dir():
+        return run
+    folder = RunFolder(run)
+    if not folder.holds_run() and RunFolder.below(run):
+        folder, why = best_run(run)
+        print(f"The best run in {run} is {folder.path}, by {why}.", file=sys.stderr)
+    return folder.newest() or folder.last
+
+
+def open_model(
+    run: str | PathLike[str], trust: bool, device: str, consent: str
+) -> tuple[Model, Checkpoint]:
+    """`consent`: how the caller's user says that they trust the run's classes."""
+    place, path = one_device(device), locate(Path(run).expanduser())
+    saved = read_checkpoint(path)
+    model = model_of(saved, path, trust, consent).to(place)
+    model.summary = saved["summary"]
+    if folder := RunFolder.around(path.absolute()):
+        model.run = folder.path
+        with suppress(ValueError):
+            told = folder.read_summary() if path.name == folder.last.name else None
+            model.summary = told or model.summary
+    return model, saved
+
+
+def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=True") -> Model:
+    """On the CPU. It reads only what it needs, so no key of training can keep it from opening."""
+    try:
+        config = schema.Model.model_validate(saved["config"].get("model"), extra="ignore")
+    except ValidationError as error:
+        raise UserError(f"{path} has no valid model in its config: {error}") from None
+    data = data_info(saved)
+    slice_size = saved["config"]["parallel"]["micro_batch"] if saved["sliced"] else None
+
+    def network(role: str, state: str) -> Adapter:
+        if not trust:
+            target = getattr(config, role)["_target_"]
+            require_trust({f"model.{role}._target_": target}, path, consent)
+        with globals_restored():
+            (adapter,) = build((role,), config, data, slice_size or 2)
+        try:
+            adapter.network.load_state_dict(saved[state])
+        except RuntimeError as error:
+            raise UserError(
+                f"{path} does not fit the {role}'s class as it is now: {error}"
+            ) from None
+        return adapter
+
+    generator = network("generator", "averaged_generator")
+    return Model(generator, lambda: network("critic", "critic"), config, data, slice_size)

@@ -1,0 +1,1 @@
+"""Sweeps: what their trials share, the checks around Hydra's multirun, and the ranking."""

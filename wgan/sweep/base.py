@@ -1,0 +1,106 @@
+"""One sweep has one base config and one data set, whatever changes between its trials."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from wgan import UserError
+from wgan.config import Config, flatten, parse, to_dict
+from wgan.config.compose import key_of
+from wgan.config.validate import ABSENT
+from wgan.data.dataset import DataInfo, Dataset
+from wgan.run.checkpoint import data_info
+from wgan.run.folder import RunFolder, read_checkpoint
+from wgan.run.resume import FIXED, NOT_INHERITED, Request, as_typed, is_recipe, with_absolute_paths
+from wgan.system import files
+
+DATA_FILE = "data.json"
+FOUND_OUT = ("model.pixel_range", "parallel.micro_batch", "data.range")
+NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
+
+
+def earlier_trial(request: Request) -> RunFolder | None:
+    """The first of those that have most of this one's groups, such as its `model=`."""
+    trials = (RunFolder(path) for path in request.folder.parent.iterdir() if path.name.isdigit())
+    begun = [t for t in trials if t.overrides_file.exists() and t.path != request.folder]
+    groups = {f"{group}={name}" for group, name in request.asked.groups.items()}
+
+    def distance(trial: RunFolder) -> tuple[int, int]:
+        return len(groups - set(trial.read_overrides())), int(trial.path.name)
+
+    return min(begun, key=distance, default=None)
+
+
+def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
+    """For a new trial: an earlier trial's values of defaults that have changed since then."""
+    if not (trial := earlier_trial(request)):
+        return {}, []
+    kept = {}
+    for key, (was, value) in _changed_since(trial, request).items():
+        if key not in request.asked.chosen:
+            # Not what that trial's classes were found to need: this one's are tried too.
+            if was not in (ABSENT, None) and key not in FOUND_OUT:
+                kept[key] = was
+        elif is_recipe(key) or key.startswith(FIXED):
+            raise UserError(
+                f"{key} is {as_typed(was)} in {trial.path}, and {as_typed(value)} would put two "
+                f"recipes into one sweep. {NEW_SWEEP}"
+            )
+    told = " ".join(f"{key}={as_typed(value)}" for key, value in kept.items())
+    return kept, [f"As in {trial.path}, and not today's defaults: {told}"] if kept else []
+
+
+def _changed_since(trial: RunFolder, request: Request) -> dict[str, tuple[Any, Any]]:
+    """Its saved values and what the command gives it now, for keys that reach the new trial."""
+    asked, swept = request.asked, request.swept or ()
+    fixed = [word for word in asked.overrides if key_of(word) not in swept]
+    theirs = {key_of(word): word for word in trial.read_overrides() if key_of(word) in swept}
+    again = request.command.resolved([*fixed, *theirs.values()])
+    try:
+        then = flatten(to_dict(parse(yaml.safe_load(trial.config_file.read_bytes()))))
+    except (UserError, yaml.YAMLError, TypeError) as error:
+        raise UserError(f"{trial.config_file} is damaged ({error}). Mend it.") from None
+    now, mine = (flatten(to_dict(parse(with_absolute_paths(c.values)))) for c in (again, asked))
+    pairs = {key: (then.get(key, ABSENT), now.get(key, ABSENT)) for key in then | now}
+    return {
+        key: (was, value)
+        for key, (was, value) in pairs.items()
+        if was != value == mine.get(key, ABSENT) and key not in (*swept, *NOT_INHERITED)
+    }
+
+
+def on_the_same_data(
+    request: Request, config: Config, load: Callable[[DataInfo | None], Dataset]
+) -> Dataset:
+    """The first trial to load its images notes them in the sweep's folder."""
+    sweep, swept = request.folder.parent, request.swept or ()
+    varied = [
+        word for word in request.asked.overrides if key_of(word) in swept and "data" in key_of(word)
+    ]
+    key = json.dumps([config.data.name, config.data.size, config.data.channels, *varied])
+    with files.locked(sweep):
+        noted = _noted(sweep)
+        first = DataInfo(**noted[key]) if key in noted else None
+        if not noted and not varied and (trial := earlier_trial(request)) and trial.last.exists():
+            first = data_info(read_checkpoint(trial.last))  # a sweep from before that file
+        data = load(first)
+        if first and data.info.fingerprint != first.fingerprint:
+            raise UserError(
+                f"this sweep's trials train on {first.description}, and this one would get other "
+                f"images ({data.info.description}). Point data.root at the same images, or choose "
+                "another hydra.sweep.dir."
+            )
+        if key not in noted:
+            files.replace(sweep / DATA_FILE, json.dumps(noted | {key: asdict(data.info)}).encode())
+    return data
+
+
+def _noted(sweep: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads((sweep / DATA_FILE).read_bytes()))
+    return {}

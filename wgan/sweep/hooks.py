@@ -1,0 +1,219 @@
+"""`wgan train -m`: checks on a sweep as a whole, before its first trial and after its last."""
+
+import itertools
+import math
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from wgan import UserError
+from wgan.config import parse
+from wgan.config.compose import Command, as_dict, key_of, quoted
+from wgan.system import errors, files, stop
+from wgan.system.cluster import is_first_rank
+from wgan.system.console import excuse_lost_output
+from wgan.system.machine import usable_cores
+
+HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
+
+
+class Hooks(Callback):
+    """Hydra makes this object, so what the command tells it, and it the command, is on the class.
+
+    Its checks exit, since Hydra would turn an exception into a warning. Every rank makes them.
+    """
+
+    command = Command(())
+    new_folders: ClassVar[list[Path]] = []  # those that Hydra is about to make for one run
+    sweep: Path | None = None
+    new_sweep: ClassVar[list[Path]] = []
+    finishable = False  # whether `resume=auto` would finish the sweep
+    submitted = False  # whether its trials are jobs that outlive this command
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        Hooks.new_folders = files.missing_folders(Path(str(config.hydra.run.dir)).absolute())
+        if _named_folders() == {"hydra.sweep.dir"}:
+            _no_effect("hydra.sweep.dir", "this is one run. Add -m, or set hydra.run.dir")
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        excuse_lost_output()
+        if _named_folders() == {"hydra.run.dir"}:
+            _no_effect("hydra.run.dir", "a sweep writes to hydra.sweep.dir")
+        *ignored, last = [None, *(w for w in self.command.overrides if key_of(w) == "sweep")]
+        for word in set(ignored) - {None, last}:
+            _no_effect(str(word), f"a command takes one sweep= config, here {last}")
+        folder = Path(str(config.hydra.sweep.dir)).absolute()
+        try:
+            _check_sweeper(self.command, config.hydra)
+            _check_folder(self.command, config, folder)  # now, before Hydra replaces its files
+            _check_effect(self.command)
+        except UserError as error:
+            errors.fail(error)
+        for path in (folder / name for name in HYDRAS_FILES):
+            if path.is_symlink():  # Hydra would write through it
+                path.unlink(missing_ok=True)
+        sources = {word for word in self.command.overrides if key_of(word) == "resume"}
+        from_scratch = sources <= {"resume=auto"} and config.get("resume") in (None, "auto")
+        Hooks.finishable = from_scratch and not is_search(config.hydra)
+        Hooks.submitted = is_submitted(config.hydra)
+        Hooks.sweep, Hooks.new_sweep = folder, files.missing_folders(folder)
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        if not is_search(config.hydra) or stop.received():
+            return
+        path = Path(config.hydra.sweep.dir, HYDRAS_FILES[1])
+        found = yaml.safe_load(path.read_bytes()) or {}  # empty while a later rank rewrites it
+        if found.get("best_value") == math.inf:
+            print(
+                "Error: every trial diverged or collapsed, so these best parameters mean nothing. "
+                "Search lower values of train.lr.",
+                file=sys.stderr,
+            )
+            sys.exit(errors.DIVERGED)
+
+
+@contextmanager
+def watching(command: Command) -> Iterator[None]:
+    """Around Hydra. A stopped sweep says how it goes on, and a refused one leaves nothing."""
+    Hooks.command, Hooks.new_folders, Hooks.sweep, stopped = command, [], None, False
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit) as end:
+        stopped = not isinstance(end, SystemExit) or end.code in [128 + n for n in stop.signals()]
+        raise
+    finally:
+        if Hooks.sweep and Hooks.submitted and stopped:
+            _say_once("The submitted jobs are still running. On SLURM, scancel stops them.")
+        elif Hooks.sweep and Hooks.finishable and (stopped or stop.received()):
+            folder = shlex.quote(quoted(f"hydra.sweep.dir={Hooks.sweep}"))
+            _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
+        elif Hooks.sweep and Hooks.new_sweep and not any(Hooks.sweep.glob("*/")):
+            from wgan.sweep.base import DATA_FILE  # late, since it imports torch
+
+            with suppress(OSError), files.no_empty_folders(Hooks.sweep, Hooks.new_sweep):
+                for name in (*HYDRAS_FILES, DATA_FILE):
+                    (Hooks.sweep / name).unlink(missing_ok=True)
+
+
+def check_words(command: Command) -> None:
+    """Slips for which Hydra's own message would not help."""
+    flags, swept = command.flags, [o for o in command.parsed if o.is_sweep_override()]
+    if flags and not flags[0].startswith("-"):
+        raise UserError(f"cannot read '{flags[0]}'. Write KEY=VALUE, such as train.lr=1e-3.")
+    if swept and not flags:  # the config itself may make it a sweep
+        others = [
+            word
+            for word in command.overrides
+            if key_of(word) not in [o.key_or_group for o in swept]
+        ]
+        if command.compose(others).hydra.mode is None:
+            raise UserError(
+                f"{swept[0].input_line} is a sweep. To sweep add -m; for a list write [a,b]."
+            )
+
+
+def is_search(hydra_config: Any) -> bool:
+    return "optuna" in hydra_config.sweeper._target_
+
+
+def is_submitted(hydra_config: Any) -> bool:
+    """Whether submitit runs each trial as a job of its own."""
+    return "submitit" in hydra_config.launcher._target_
+
+
+def is_numbered(hydra_config: Any) -> bool:
+    """Sweeps can share a folder if they name their trials by something other than their place."""
+    return as_dict(hydra_config.sweep, resolve=False)["subdir"] == "${hydra.job.num}"
+
+
+def swept_keys(command: Command, hydra_config: Any) -> tuple[str, ...]:
+    typed = [o.key_or_group for o in command.parsed if o.is_sweep_override()]
+    return (*typed, *map(key_of, hydra_config.sweeper.get("params") or ()))
+
+
+def slots(_root_: DictConfig) -> int:
+    """How many trials fit side by side: one for each GPU, or else for each core."""
+    import torch
+
+    on_gpus = _root_.get("device") in ("auto", "cuda")
+    return (torch.cuda.device_count() if on_gpus else 0) or usable_cores()
+
+
+def _check_sweeper(command: Command, hydra_config: Any) -> None:
+    if "SlurmLauncher" in hydra_config.launcher._target_ and not shutil.which("srun"):
+        raise UserError(
+            "submitit_slurm needs SLURM, and srun was not found. Run this on the cluster's login "
+            "node, or use hydra/launcher=submitit_local."
+        )
+    if is_search(hydra_config):
+        for key in "n_trials", "n_jobs":
+            if (value := hydra_config.sweeper[key]) < 1:
+                raise UserError(f"hydra.sweeper.{key} must be at least 1, not {value}.")
+    elif "BasicSweeper" in hydra_config.sweeper._target_ and any(
+        o.is_interval_sweep() for o in command.parsed
+    ):
+        raise UserError("a grid takes lists such as 1,2. For an interval, add sweep=optuna.")
+
+
+def _check_folder(command: Command, config: DictConfig, folder: Path) -> None:
+    resumes = config.get("resume") or "resume" in map(key_of, command.overrides)
+    if is_numbered(config.hydra) and not resumes and any(folder.glob("[0-9]*/[!.]*")):
+        raise UserError(
+            f"{config.hydra.sweep.dir} already holds a sweep. To go on with it add resume=auto, "
+            "or choose another hydra.sweep.dir."
+        )
+
+
+def _check_effect(command: Command) -> None:
+    """A typed key is refused if no trial uses it."""
+    from wgan.config.effect import idle_keys
+    from wgan.run.resume import require_consent
+
+    idle: dict[str, str] | None = None
+    for words in itertools.product(*map(_choices, command.parsed)):
+        try:
+            asked = command.resolved(words)
+            if asked.values.get("resume") not in (None, "auto"):
+                return  # its trials' configs are those of saved runs
+            config = parse(asked.values)
+            require_consent(config, asked, command.path)
+            found = idle_keys(config, asked.typed)
+        except UserError:
+            return  # which that trial reports
+        idle = found if idle is None else {key: idle[key] for key in idle if key in found}
+        if not idle:
+            return
+    for key, reason in (idle or {}).items():
+        raise UserError(f"{key} has no effect in any trial: {reason}. Leave it out.")
+
+
+def _choices(override: Override) -> list[str]:
+    """The words that it stands for. One value serves for a range."""
+    value, key = override.value(), override.get_key_element()
+    if isinstance(value, IntervalSweep | RangeSweep):
+        return [f"{key}={value.start}"]
+    if isinstance(value, ChoiceSweep):
+        return [f"{key}={choice}" for choice in override.sweep_string_iterator()]
+    return [str(override.input_line)]
+
+
+def _named_folders() -> set[str]:
+    return set(map(key_of, Hooks.command.overrides)) & {"hydra.run.dir", "hydra.sweep.dir"}
+
+
+def _no_effect(override: str, reason: str) -> None:
+    _say_once(f"WARNING: {override} has no effect: {reason}.")
+
+
+def _say_once(line: str) -> None:
+    if is_first_rank():
+        print(line, file=sys.stderr)

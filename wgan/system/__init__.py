@@ -1,0 +1,1 @@
+"""Launchers, signals, cores, files and the console. Nothing here knows about GANs."""

@@ -1,0 +1,64 @@
+"""How a failure is shown: known ones as a short message, and bugs with their traceback."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from typing import NoReturn
+
+from wgan import UserError
+from wgan.system import cluster, stop
+from wgan.system.files import in_the_way
+
+DIVERGED = 3  # the exit status
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
+LOST_PEER = ("closed by peer", "reset by peer", "broken pipe", "connection was likely closed")
+
+
+def lost_peer(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in LOST_PEER)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(
+        sign in str(error).lower() for sign in OUT_OF_MEMORY
+    )
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return str(error)
+    if lost_peer(error):
+        return "another worker has stopped, so this one stops too. Its error says why."
+    if is_out_of_memory(error):
+        return "out of memory. Take fewer or smaller images, or smaller networks."
+    if isinstance(error, OSError) and error.filename:
+        if told := in_the_way(error):
+            return f"{told}."
+        return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
+    return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
+
+
+def report(error: BaseException) -> None:
+    """Print the error. One of several ranks also ends here, which ends the job."""
+    later_worker = cluster.under_torchrun() and os.environ.get("LOCAL_RANK", "0") != "0"
+    if isinstance(error, UserError) and later_worker:
+        # Under torchrun all workers tend to have the same error. If so, the first one prints it
+        # and exits, and torchrun ends this one before it repeats it.
+        for number in stop.signals():
+            signal.signal(number, signal.SIG_DFL)
+        time.sleep(5)
+    unsaved = f"\n{stop.NOT_SAVED}" if stop.received() else ""
+    print(f"Error: {explain(error)}{unsaved}", file=sys.stderr, flush=True)
+    if cluster.has_peers or (cluster.under_torchrun() and os.environ["WORLD_SIZE"] != "1"):
+        # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
+        # and an orderly exit would wait for them.
+        sys.stdout.flush()
+        os._exit(1)
+
+
+def fail(error: BaseException) -> NoReturn:
+    """Report the error, and exit past Hydra, which would add its own words or only warn."""
+    report(error)
+    sys.exit(1)

@@ -1,0 +1,117 @@
+"""What a run or a command changes for its whole process. Nothing else sets any of it."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import torch
+
+from wgan.system.machine import CPU_INFO, usable_cores
+from wgan.system.seeding import globals_restored
+
+PROBE_SIDE = 128  # PyTorch keeps small products for itself
+
+
+def configure(
+    device: torch.device,
+    threads: int | None = None,
+    *,
+    exact: bool = False,
+    tf32: bool = False,
+    autotune: bool = False,
+) -> None:
+    torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
+    torch.set_default_dtype(torch.float32)
+    torch.set_grad_enabled(True)
+    _keep_freed_memory()
+    _choose_products(device)
+    # The fused attention kernels have no second derivative.
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # the same bits in any thread
+        torch.accelerator.set_device_index(device.index)
+        torch.use_deterministic_algorithms(exact)
+        torch.backends.cudnn.benchmark = autotune and not exact
+        torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark
+        torch.backends.cudnn.allow_tf32 = tf32 and not exact
+        torch.backends.cuda.matmul.allow_tf32 = tf32 and not exact
+
+
+def configure_for_use() -> None:
+    """For the commands that use a trained model. torch's thread count knows nothing of a quota."""
+    limit_threads(usable_cores())
+    torch.backends.cudnn.allow_tf32 = False
+
+
+def limit_threads(most: int) -> None:
+    """More threads than free cores make a step many times slower."""
+    torch.set_num_threads(min(torch.get_num_threads(), most))
+
+
+@contextmanager
+def restored() -> Iterator[None]:
+    """Set the caller's inference mode and autocast aside, and undo `configure` and all seeding
+    afterwards. The allocator cannot be asked, and stays."""
+    backends, cuda, cudnn = torch.backends, torch.backends.cuda, torch.backends.cudnn
+    used = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with ExitStack() as undo:
+        undo.enter_context(globals_restored([torch.device("cuda", i) for i in used]))
+        # Last in, first out: TF32's older switches also set the newer ones.
+        parts = cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul  # type: ignore[attr-defined]
+        for part in parts:
+            undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
+        with suppress(RuntimeError):  # they cannot be read once the caller has used the newer ones
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        for name in "benchmark", "deterministic":
+            undo.callback(setattr, cudnn, name, getattr(cudnn, name))
+        for kernel in "flash", "mem_efficient", "cudnn":
+            enabled = getattr(cuda, f"{kernel}_sdp_enabled")()
+            undo.callback(getattr(cuda, f"enable_{kernel}_sdp"), enabled)
+        undo.callback(
+            torch.use_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        if used:
+            undo.callback(torch.cuda.set_device, torch.cuda.current_device())
+        undo.enter_context(torch.inference_mode(False))
+        for kind in "cpu", "cuda":
+            undo.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+            torch.set_autocast_enabled(kind, False)
+        yield
+
+
+def _keep_freed_memory() -> None:
+    """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)  # the most that glibc takes
+        libc.mallopt(trim_threshold, 1 << 30)
+
+
+def _choose_products(device: torch.device) -> None:
+    """The quickest library for float32 matrices that keeps all their digits.
+
+    PyTorch asks MKL, which runs at less than half of oneDNN's speed on an AMD CPU with AVX-512. The
+    only switch to oneDNN also permits it to round to bfloat16, which it does on AMX units alone.
+    """
+    about = CPU_INFO.read_text() if CPU_INFO.exists() else ""
+    if device.type == "cpu" and "AuthenticAMD" in about and "amx_" not in about:
+        torch.set_float32_matmul_precision("medium")
+        if _keeps_digits():
+            return
+    torch.set_float32_matmul_precision("highest")
+
+
+def _keeps_digits() -> bool:
+    fine = torch.full((PROBE_SIDE, PROBE_SIDE), 1 + torch.finfo(torch.float32).eps)
+    return torch.equal(fine @ torch.eye(PROBE_SIDE), fine)

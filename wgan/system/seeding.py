@@ -1,0 +1,55 @@
+"""Random streams that follow from a seed, and the global random generators."""
+
+import pickle
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Stream(IntEnum):
+    """The numbers are part of every saved run: add new ones, and change none."""
+
+    WEIGHTS = 0
+    ORDER = 1
+    CRITIC = 2
+    GENERATOR = 3
+    LAYERS = 4
+    SAMPLES = 5
+
+
+def rng(seed: int, stream: Stream, *position: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, *position)))
+
+
+def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
+    """The generators that layers such as dropout draw from. Each device gets another stream."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    for i, device in enumerate(devices):
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed + i)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+
+def global_state() -> bytes:
+    """Of Python's, NumPy's and torch's generators on the CPU. It changes with any draw."""
+    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
+
+
+@contextmanager
+def globals_restored(devices: Sequence[torch.device] = ()) -> Iterator[None]:
+    """The caller's random numbers are not ours to use up."""
+    gpus = [device for device in devices if device.type in ("cuda", "mps")]
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

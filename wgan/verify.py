@@ -1,0 +1,243 @@
+"""A few iterations with nothing written to disk, and which of those must be the same."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wgan import UserError
+from wgan.checks.health import check_weights
+from wgan.config.plan import Plan
+from wgan.data.dataset import DataInfo, Dataset
+from wgan.data.load import load_data
+from wgan.parallel.context import World
+from wgan.parallel.launch import can_launch, launch
+from wgan.prepare import exact_slice_size, set_up
+from wgan.system import state_dicts
+
+ITERATIONS = 5
+TOLERANCE = 1e-8
+PENALTY_TOLERANCE = 1e-10
+CPU_DEVICES = 3
+
+# Everything that is compared, in the order in which training produced it.
+Trace = dict[str, Tensor]
+
+
+def trace_run(world: World, plan: Plan, data: Dataset) -> Trace:
+    """Every iteration's costs, and the weights and buffers after the first and the last."""
+    gan = set_up(world, plan, data)
+    trace: Trace = {}
+    while gan.iteration < ITERATIONS:
+        with world.in_step():
+            gan.step()
+            costs = gan.costs()
+        seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in costs.items()}
+        if gan.iteration in (1, ITERATIONS):
+            state = {key: value for key, value in gan.state_dict().items() if key != "optimizers"}
+            seen = dict(state_dicts.tensors(state_dicts.portable(state))) | seen
+        trace |= {f"{name} at iteration {gan.iteration}": value for name, value in seen.items()}
+    check_weights(gan)
+    return trace
+
+
+def trace_runs(world: World, plans: list[Plan], info: DataInfo) -> list[Trace]:
+    """For workers, which take seconds to start."""
+    data = load_data(plans[0].config.data, info)
+    return [trace_run(world, plan, data) for plan in plans]
+
+
+def first_gradients(plan: Plan, data: Dataset) -> Trace:
+    """Both networks' gradients on the first batches, before any update."""
+    gan, trace = set_up(World(), plan, data), {}
+    batches = {"critic": gan.draws.for_critic(0, 0), "generator": gan.draws.for_generator(0)}
+    for role, player in gan.players.items():
+        player.mode.backward(batches[role], player.one)
+        for name, weight in player.network.named_parameters():
+            if weight.grad is not None:
+                trace[f"the gradient of {role}.{name}"] = weight.grad.cpu().clone()
+    return trace
+
+
+@dataclass(frozen=True)
+class Difference:
+    largest: float
+    first: str | None  # the first entry that is further off than the tolerance
+
+
+def compare(expected: Trace, actual: Trace, tolerance: float) -> Difference:
+    gaps = {name: _gap(expected.get(name), actual.get(name)) for name in expected | actual}
+    first = next((name for name, gap in gaps.items() if gap > tolerance), None)
+    return Difference(max(gaps.values()), first)
+
+
+def _gap(a: Tensor | None, b: Tensor | None) -> float:
+    if a is None or b is None or a.shape != b.shape:
+        return math.inf
+    gaps = torch.where(a == b, 0, a.double() - b.double()).abs().nan_to_num(math.inf, math.inf)
+    return float(gaps.max()) if gaps.numel() else 0.0
+
+
+@dataclass(frozen=True)
+class Check:
+    mode: str
+    devices: int
+    expected: Callable[[], Trace]
+    actual: Callable[[], Trace]
+    tolerance: float = TOLERANCE
+
+
+class Checks:
+    """The rows of `wgan verify`. They use every GPU, one GPU twice over, or else CPU workers."""
+
+    def __init__(self, plan: Plan, data: Dataset, devices: tuple[torch.device, ...]) -> None:
+        """`devices`: those that the plan would train on."""
+        self.asked, self.data, config = plan.config, data, plan.config
+        self.left_out: list[str] = []
+        self.on_gpus, given = (
+            devices[0].type == "cuda",
+            len(devices) > 1 and config.parallel.devices,
+        )
+        self.indices: tuple[int, ...] = ()
+        if self.on_gpus:
+            every = tuple(range(torch.cuda.device_count()))
+            self.indices = tuple(d.index for d in devices) if config.parallel.devices else every
+            self.indices *= 2 if len(self.indices) == 1 else 1
+        elif devices[0].type != "cpu":
+            self.left_out.append(f"{devices[0].type} was left out, since it has no float64.")
+        self.count = len(self.indices) or (len(devices) if given else CPU_DEVICES)
+        self.one_gpu = len(set(self.indices)) == 1
+        self.place = "one GPU" if self.one_gpu else "GPUs" if self.on_gpus else "the CPU"
+        self.batch = config.train.batch_size
+        if not plan.sliced:  # one that the devices do not divide
+            self.batch = max(self.batch, self.count)
+            self.batch += self.batch % self.count == 0
+        iterations = max(config.train.iterations, ITERATIONS)
+        self.plan = plan.replace(
+            device="cuda" if self.on_gpus else "cpu",
+            precision="fp64",
+            compile=False,
+            train=config.train.replace(batch_size=self.batch, iterations=iterations),
+        )
+        self.single = self._here(self._variant("single"))
+
+    def __iter__(self) -> Iterator[Check]:
+        yield from self._modes()
+        if self.on_gpus:
+            yield from self._gpu()
+        single = self._variant("single")
+        if self.asked.loss.tuned and self.plan.traits.shortcut:
+            plain = single.replace(loss=single.config.loss.replace(tuned=False))
+            pair = (partial(first_gradients, plan, self.data) for plan in (plain, single))
+            yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
+        if self.asked.compile:
+            # Rates that fall at every step, and that float32 holds exactly, as a GPU's graph needs.
+            rates = {
+                "lr": 2.0 ** math.floor(math.log2(single.config.train.lr)),
+                "generator_lr_factor": 0.5,
+            }
+            falling = single.config.train.replace(
+                iterations=8, decay=1.0, settle=0.0, average=0.0625, **rates
+            )
+            eager = single.replace(train=falling)
+            yield Check(
+                "compiled against eager",
+                1,
+                self._here(eager),
+                self._here(eager.replace(compile=True)),
+            )
+
+    def _modes(self) -> Iterator[Check]:
+        asked, size = self.asked, self.asked.parallel.micro_batch
+        styles: dict[str, dict[str, Any]] = {"": {}}
+        if self.plan.traits.batch_norm:
+            self.left_out.append(
+                "Micro-batches and exact mode were left out, since BatchNorm rules them out."
+            )
+        else:
+            if not self.plan.sliced:
+                small = size or max(1, self.batch // self.count // 2)
+                styles[f", micro-batch {small}"] = {"micro_batch": small}
+            exact = {"micro_batch": size or exact_slice_size(self.batch), "exact": True}
+            styles[f", exact in {asked.precision}"] = exact
+        if not can_launch():
+            self.left_out.append("ddp was left out, since it needs Linux or macOS.")
+        in_workers = self._in_workers([self._variant("ddp", **style) for style in styles.values()])
+        for (suffix, style), from_workers in zip(styles.items(), in_workers, strict=True):
+            alone = self._here(self._variant("single", **style))
+            expected, tolerance = (alone, 0.0) if "exact" in style else (self.single, TOLERANCE)
+            if "exact" not in style:
+                yield Check(f"single{suffix or ', again'}", 1, self.single, alone)
+            yield Check(
+                f"dp{suffix}",
+                self.count,
+                expected,
+                self._here(self._variant("dp", **style)),
+                tolerance,
+            )
+            if can_launch():
+                name = f"ddp on gloo{suffix}" if self.one_gpu else f"ddp{suffix}"
+                yield Check(name, self.count, expected, from_workers, tolerance)
+
+    def _gpu(self) -> Iterator[Check]:
+        single = self._variant("single")
+        if self.one_gpu and can_launch():
+            one = single.replace(parallel=single.config.parallel.replace(name="ddp"))
+            yield Check("ddp on NCCL", 1, self.single, self._in_workers([one])[0])
+        trained = single.replace(precision=self.asked.precision)
+        yield Check(
+            f"single, again in {self.asked.precision}",
+            1,
+            self._here(trained),
+            self._here(trained),
+            0.0,
+        )
+        if self.plan.traits.random:
+            self.left_out.append(
+                "The GPU was not held against the CPU, since this run draws random numbers, and "
+                "their generators differ."
+            )
+        else:
+            on_cpu = single.replace(
+                device="cpu", parallel=single.config.parallel.replace(devices=1)
+            )
+            yield Check("the GPU against the CPU", 1, self._here(on_cpu), self.single)
+
+    def _variant(self, mode: str, micro_batch: int | None = None, exact: bool = False) -> Plan:
+        count = 1 if mode == "single" else self.count
+        parallel = self.asked.parallel.replace(
+            name=mode,
+            devices=self.indices[:count] or count,
+            micro_batch=self.plan.slice or micro_batch,
+            exact=exact,
+        )
+        return self.plan.replace(
+            parallel=parallel, precision=self.asked.precision if exact else "fp64"
+        )
+
+    def _here(self, plan: Plan) -> Callable[[], Trace]:
+        return cache(partial(trace_run, World(), plan, self.data))
+
+    def _in_workers(self, plans: list[Plan]) -> list[Callable[[], Trace]]:
+        """One start of the workers serves all rows. If that fails, each row has its own."""
+        devices = plans[0].config.parallel.devices
+        count = len(devices) if isinstance(devices, tuple) else self.count
+
+        def launched(these: list[Plan]) -> list[Trace]:
+            return launch(count, self.asked.parallel.timeout, trace_runs, these, self.data.info)
+
+        @cache
+        def together() -> list[Trace] | None:
+            with suppress(UserError):
+                return launched(plans) if len(plans) > 1 else None
+            return None
+
+        def row(index: int) -> Trace:
+            return traces[index] if (traces := together()) else launched([plans[index]])[0]
+
+        return [partial(row, index) for index in range(len(plans))]

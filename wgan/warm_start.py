@@ -1,0 +1,100 @@
+"""`init`: which of another run's weights start this one."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from wgan import UserError
+from wgan.config import Config, classes
+from wgan.data.dataset import DataInfo
+from wgan.networks.build import ROLES
+from wgan.prepare import build_networks
+from wgan.run.checkpoint import Checkpoint, data_info
+from wgan.run.folder import read_checkpoint
+from wgan.saved import locate
+
+Weights = dict[str, Tensor]  # by names such as critic.0.weight
+
+
+def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]:
+    """And lines for the log. The parent's classes are never imported, so it needs no consent."""
+    try:
+        parent = read_checkpoint(path := locate(Path(str(config.init))))
+    except UserError as error:
+        raise UserError(f"init: {error} Or start from new weights: init=null.") from None
+    theirs = _named({"generator": parent["averaged_generator"], "critic": parent["critic"]})
+
+    def weights(class_names: tuple[str, ...]) -> Weights:
+        model = config.model.replace(conditional=bool(class_names))
+        networks = build_networks(config.replace(model=model), replace(data, classes=class_names))
+        return _named({role: getattr(networks, role).network.state_dict() for role in ROLES})
+
+    had = tuple(parent["data"]["classes"]) if parent["config"]["model"]["conditional"] else ()
+    has = data.classes if config.model.conditional else ()
+    ours = weights(has)
+    _require_fit(config, parent, data, _misfits(weights(had), theirs), path)
+    notes = [f"The first weights are those of {path}, at its iteration {parent['iteration']}"]
+    if had == has:
+        return theirs, notes
+
+    # The weights for classes are those that change with their number.
+    for_classes = _misfits(weights(has or had), weights((*(has or had), "another")))
+    taken: Weights = {}
+    for role in ROLES:
+        old, new = (
+            [n for n in w if n.startswith(role) and n not in for_classes] for w in (theirs, ours)
+        )
+        # With and without labels, ours have the same last layers under other names.
+        shipped = classes.is_shipped(getattr(config.model, role)["_target_"])
+        pairs = (
+            zip(old[::-1], new[::-1], strict=False)
+            if shipped
+            else ((n, n) for n in old if n in new)
+        )
+        for was, name in pairs:
+            if theirs[was].shape == ours[name].shape:
+                taken[name] = theirs[was]
+            elif shipped:  # the first dense layer takes the latent, and then a code
+                taken[name] = ours[name]
+                taken[name][:, : config.model.latent_size] = theirs[was][
+                    :, : config.model.latent_size
+                ]
+    fresh = ", ".join(sorted(ours.keys() - taken.keys())) or "no weights"
+    return taken, [*notes, f"The classes differ, so these start afresh: {fresh}"]
+
+
+def _require_fit(
+    config: Config, parent: Checkpoint, data: DataInfo, wrong: set[str], path: Path
+) -> None:
+    way_out = (
+        "Give the model, data.size and data.channels that it was trained with; "
+        "experiment=digits has MNIST's networks."
+    )
+    if wrong:
+        raise UserError(
+            f"init: these weights of {path} do not fit: {', '.join(sorted(wrong))}. {way_out}"
+        )
+    for role in ROLES:  # weights of the same shapes may yet mean something else
+        was, target = (
+            parent["config"]["model"][role]["_target_"],
+            getattr(config.model, role)["_target_"],
+        )
+        if was != target and classes.is_shipped(was) and classes.is_shipped(target):
+            raise UserError(
+                f"init: the {role}'s weights are for {was}, and not {target}. {way_out}"
+            )
+    if (shape := data_info(parent).shape) != data.shape and sorted(shape) == sorted(data.shape):
+        raise UserError(
+            f"init: the weights are for images of {shape}, and not {data.shape}. {way_out}"
+        )
+
+
+def _named(states: dict[str, Weights]) -> Weights:
+    return {f"{role}.{name}": tensor for role in ROLES for name, tensor in states[role].items()}
+
+
+def _misfits(a: Weights, b: Weights) -> set[str]:
+    return {
+        name for name in a | b if name not in a or name not in b or a[name].shape != b[name].shape
+    }
