@@ -23,7 +23,7 @@ from wgan.config import parse
 from wgan.config.compose import Command
 from wgan.config.plan import Plan
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch
 from wgan.prepare import prepare, set_up
@@ -42,7 +42,7 @@ def plan_and_data(overrides: list[str]) -> tuple[Plan, Dataset]:
     return prepare(config, info, asked.chosen), Dataset(info, images, None)
 
 
-def serve(world: World, kind: str, plan: Plan, data: Dataset) -> None:
+def serve(context: DistributedContext, kind: str, plan: Plan, data: Dataset) -> None:
     config, critic_alone = plan.config, kind.endswith("-critic")
     if kind.startswith("textbook"):
         device = node_devices(config)[0]
@@ -52,10 +52,10 @@ def serve(world: World, kind: str, plan: Plan, data: Dataset) -> None:
         textbook = Textbook(config, data, device)
         step: Callable[[], object] = textbook.critic_step if critic_alone else textbook.step
     else:
-        gan = set_up(world, plan, data)
+        gan = set_up(context, plan, data)
         step, device = gan.step, gan.layout.device
         if critic_alone:
-            step = lambda: gan.critic.update(gan.draws.for_critic(0, 0), config.train.lr)  # noqa: E731
+            step = lambda: gan.critic.update(gan.sampler.for_critic(0, 0), config.train.lr)  # noqa: E731
 
     def seconds_each(steps: int) -> float:
         start = time.perf_counter()
@@ -68,11 +68,11 @@ def serve(world: World, kind: str, plan: Plan, data: Dataset) -> None:
     seconds = min(seconds_each(1) for _ in range(WARM_UP_STEPS))
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)  # autotuning tries huge workspaces
-    steps = world.broadcast(max(1, round(TURN_SECONDS / seconds)), 0)
+    steps = context.broadcast(max(1, round(TURN_SECONDS / seconds)), 0)
     while True:
-        if world.rank == 0:
+        if context.rank == 0:
             print(json.dumps([seconds, _peak_bytes(device)]), flush=True)
-        if not world.broadcast(world.rank == 0 and sys.stdin.readline(), 0):
+        if not context.broadcast(context.rank == 0 and sys.stdin.readline(), 0):
             return
         seconds = seconds_each(steps)
 
@@ -139,4 +139,4 @@ if __name__ == "__main__":
         workers = len(node_devices(planned.config))
         launch(workers, parallel.timeout, contender.serve, name, planned, noise)
     else:
-        serve(World(), name, planned, noise)
+        serve(DistributedContext(), name, planned, noise)

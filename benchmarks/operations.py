@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.contender import plan_and_data
 from wgan.core.gan import Gan
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
 from wgan.prepare import build_networks
 
@@ -30,7 +30,7 @@ def operations(overrides: list[str]) -> int:
     plan, data = plan_and_data(overrides)
     networks = build_networks(plan.config, data.info)
     networks.tune(plan.traits.channels_last, plan.traits.one_pass)
-    gan = Gan(plan, data, networks, Layout((torch.device("meta"),), 1, World()))
+    gan = Gan(plan, data, networks, Layout((torch.device("meta"),), 1, DistributedContext()))
     gan.step()
     with Counter() as counter:
         gan.step()

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from wgan.config import Config
 from wgan.data.dataset import Dataset
-from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
+from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
 from wgan.prepare import build_networks
 
 
 def stock(layer: nn.Module) -> nn.Module:
     """The same network from torch's own classes, which flatten in another order."""
-    if isinstance(layer, PacedTranspose):
-        layer.weight.detach().mul_(layer.pace)
+    if isinstance(layer, ScaledTranspose):
+        layer.weight.detach().mul_(layer.lr_multiplier)
         layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
     elif isinstance(layer, FlattenPixels):
         return nn.Flatten()

@@ -24,7 +24,7 @@ from wgan.config import parse
 from wgan.config.compose import Command, key_of
 from wgan.data.mnist import load_subset
 from wgan.parallel import launch
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.prepare import prepare, set_up
 from wgan.system import state_dicts
 from wgan.verify import compare, first_gradients, trace_run
@@ -69,11 +69,11 @@ def plan_of(*overrides):
 
 
 def gan_of(*overrides):
-    return set_up(World(), plan_of(*overrides), subset())
+    return set_up(DistributedContext(), plan_of(*overrides), subset())
 
 
 def trace_of(*overrides):
-    return trace_run(World(), plan_of(*overrides), subset())
+    return trace_run(DistributedContext(), plan_of(*overrides), subset())
 
 
 def gradients_of(*overrides):

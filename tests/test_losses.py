@@ -11,7 +11,7 @@ from tests.harness import config_of, gan_of, gap, gradients_of, own_loss, subset
 from wgan import losses
 from wgan.core.objective import BoundCritic, Networks
 from wgan.networks.build import Adapter
-from wgan.networks.layers import FlattenPixels, PacedTranspose, UnflattenPixels
+from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
 
 # With the critic below, real images score 1 and fakes -2 times the slope's share of 3.
 REAL, FAKE = torch.full((5, 3, 2, 2), 12**-0.5 / 3), torch.full((5, 3, 2, 2), -2 * 12**-0.5 / 3)
@@ -79,8 +79,8 @@ def as_stock(network, what):
     layers = [layer for layer in network.modules() if not any(layer.children())]
     tensors = {weight: getattr(weight, what) for weight in network.parameters()}
     for layer in layers:
-        if isinstance(layer, PacedTranspose):
-            factor = layer.pace if what == "data" else 1 / layer.pace
+        if isinstance(layer, ScaledTranspose):
+            factor = layer.lr_multiplier if what == "data" else 1 / layer.lr_multiplier
             tensors[layer.weight] = factor * tensors[layer.weight]
     for layer, after in pairwise(layers):
         if isinstance(layer, FlattenPixels):
@@ -103,7 +103,7 @@ def test_gradients_are_those_of_the_textbook_loop(recipe):
     overrides = (*recipe, "precision=fp64", "train.batch_size=3")
     gan = gan_of(*overrides)
     textbook = Textbook(config_of(*overrides), subset(), torch.device("cpu"))
-    drawn = gan.draws.for_critic(0, 0)
+    drawn = gan.sampler.for_critic(0, 0)
     images, z, eps = drawn[:3]
     assert len(set(eps.flatten().tolist())) == 3
 
@@ -117,7 +117,7 @@ def test_gradients_are_those_of_the_textbook_loop(recipe):
                 weight.data.copy_(ours)
         update()
         player = gan.players[role]
-        player.mode.backward(batch, player.one)
+        player.strategy.backward(batch, player.one)
         gradients = as_stock(player.network, "grad")
         for theirs, ours in zip(getattr(textbook, role).parameters(), gradients, strict=True):
             torch.testing.assert_close(ours, theirs.grad, rtol=0, atol=1e-10)

@@ -33,10 +33,10 @@ def train(words: Sequence[str]) -> Model:
     with (
         files.no_empty_folders(folder, files.missing_folders(folder)),
         process.restored(),
-        stop.as_a_guest(),
+        stop.inside_a_program(),
     ):
         try:
-            summary, where = start(request)
+            summary, paths = start(request)
         except OSError as error:
             if not error.filename:
                 raise
@@ -48,7 +48,7 @@ def train(words: Sequence[str]) -> Model:
     if numbers:
         raise KeyboardInterrupt
     if summary["status"] == "diverged":
-        raise UserError(f"the run in {where.folder.path} has diverged. Try a lower train.lr.")
-    run = where.folder.path if where.folder.newest() else where.source
+        raise UserError(f"the run in {paths.folder.path} has diverged. Try a lower train.lr.")
+    run = paths.folder.path if paths.folder.newest() else paths.source
     assert run is not None
     return open_model(run, trust=True, device="cpu", consent="")[0]

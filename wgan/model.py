@@ -20,7 +20,7 @@ from wgan.fast import Shortcut
 from wgan.networks.build import Adapter
 from wgan.system.seeding import Stream, globals_restored, rng, seed_globals
 
-PIXELS_AT_ONCE = 200_000
+PIXELS_PER_BATCH = 200_000
 
 
 class UnitGenerator(nn.Module):
@@ -69,7 +69,7 @@ class Model:
         self,
         generator: Adapter,
         critic: Callable[[], Adapter],
-        config: schema.Model,
+        config: schema.ModelConfig,
         data: DataInfo,
         slice_size: int | None,
     ) -> None:
@@ -78,9 +78,9 @@ class Model:
         self._make_critic, self._shipped = critic, generator.shipped
         self.data, self.latent_size, self.slice_size = data, config.latent_size, slice_size
         self.classes = tuple(data.classes) if config.conditional else ()
-        self.at_once = max(1, PIXELS_AT_ONCE // math.prod(data.shape[1:]))
+        self.batch_size = max(1, PIXELS_PER_BATCH // math.prod(data.shape[1:]))
         if slice_size and not generator.shipped:
-            self.at_once = slice_size
+            self.batch_size = slice_size
         self.run: Path | None = None
         self.summary: dict[str, Any] = {}
 
@@ -132,8 +132,8 @@ class Model:
 
     def latents(self, count: int, seed: int) -> Iterator[Tensor]:
         source = rng(_whole("seed", seed, 0), Stream.SAMPLES)
-        for start in range(0, count, self.at_once):
-            shape = (min(self.at_once, count - start), self.latent_size)
+        for start in range(0, count, self.batch_size):
+            shape = (min(self.batch_size, count - start), self.latent_size)
             yield torch.from_numpy(source.standard_normal(shape, np.float32))
 
     def stream(self, count: int, seed: int, labels: Tensor | None) -> Iterator[Tensor]:
@@ -145,7 +145,7 @@ class Model:
         weight, start = self.weight, 0
         for latents in batches:
             # A network that has slices gets whole ones, so that its noise falls on the same images.
-            rows = torch.arange(self.at_once if self.slice_size else len(latents)) % len(latents)
+            rows = torch.arange(self.batch_size if self.slice_size else len(latents)) % len(latents)
             these = None if labels is None else labels[start + rows].to(weight.device)
             with torch.no_grad(), globals_restored([weight.device]):
                 seed_globals(int(rng(seed, Stream.SAMPLES, start).integers(2**63)), [weight.device])

@@ -13,16 +13,16 @@ from wgan.checks.probe import (
     output_range,
     probe,
     require_capturable,
-    unreached_weights,
+    unused_parameters_of,
 )
 from wgan.config import Config, classes, schema, to_dict
-from wgan.config.plan import Plan, Traits
+from wgan.config.plan import Plan, ProbeResult
 from wgan.core.gan import Gan
 from wgan.core.objective import Networks
 from wgan.data.batch import Batch
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.networks.build import ROLES, build, example, keywords_for
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import layout_for
 from wgan.run.checkpoint import Checkpoint
 from wgan.system import process
@@ -57,14 +57,14 @@ def prepare(
 
 
 def set_up(
-    world: World,
+    context: DistributedContext,
     plan: Plan,
     data: Dataset,
     saved: Checkpoint | None = None,
     initial: dict[str, Tensor] | None = None,
 ) -> Gan:
     """On this process's devices: at `saved`'s iteration, or at 0 with any `initial` weights."""
-    config, layout = plan.config, layout_for(plan.config, world)
+    config, layout = plan.config, layout_for(plan.config, context)
     process.configure(
         layout.device, layout.threads, exact=config.parallel.exact, **to_dict(config.cuda)
     )
@@ -97,7 +97,7 @@ def build_networks(config: Config, data: DataInfo) -> Networks:
     return Networks(generator, critic, loss)
 
 
-def loss_class(loss: schema.Loss) -> Callable[..., Any]:
+def loss_class(loss: schema.LossConfig) -> Callable[..., Any]:
     if loss.target:
         return classes.find("loss", loss.target)
     if loss.name not in losses.SHIPPED:
@@ -117,7 +117,7 @@ def exact_slice_size(batch: int) -> int:
     return max(16, math.ceil(batch / 4))
 
 
-def _loss_keywords(loss: schema.Loss) -> dict[str, Any]:
+def _loss_keywords(loss: schema.LossConfig) -> dict[str, Any]:
     settings = {"penalty_weight": loss.penalty_weight, "clip": loss.clip}
     return {key: value for key, value in settings.items() if value is not None} | (
         loss.model_extra or {}
@@ -182,7 +182,9 @@ def _with_pixel_range(
     return config.replace(model=model), [f"Real images get {right}, since {fact}"]
 
 
-def _with_slices(config: Config, traits: Traits, sliced: bool, saved: Checkpoint | None) -> Config:
+def _with_slices(
+    config: Config, traits: ProbeResult, sliced: bool, saved: Checkpoint | None
+) -> Config:
     size, batch = config.parallel.micro_batch, config.train.batch_size
     if saved and sliced and size != (before := saved["config"]["parallel"]["micro_batch"]):
         raise UserError(
@@ -254,7 +256,7 @@ def _notes(plan: Plan, networks: Networks, data: DataInfo) -> Iterator[str]:
             else "loss.tuned is false"
         )
         yield f"Penalty path: plain, since {why}"
-    for role, names in traits.unreached.items():
+    for role, names in traits.unused_parameters.items():
         if names:
             yield f"In the {role}, these train only when a sample uses them: {', '.join(names)}"
     if config.compile and not plan.graphed:
@@ -281,7 +283,7 @@ def _with_all_positions(
     for role in ROLES:
         adapter = getattr(networks, role)
         if optimizers[role].get("skips_unreached") and not adapter.shipped:
-            missed = unreached_weights(role, adapter, *example(role, config.model, data, 5))
+            missed = unused_parameters_of(role, adapter, *example(role, config.model, data, 5))
             names = [name for name, w in adapter.network.named_parameters() if w.requires_grad]
             positions = [i for i, name in enumerate(names) if name not in missed]
             moments = {positions[i]: each for i, each in optimizers[role]["moments"].items()}

@@ -41,15 +41,15 @@ def open_model(
     if folder := RunFolder.around(path.absolute()):
         model.run = folder.path
         with suppress(ValueError):
-            told = folder.read_summary() if path.name == folder.last.name else None
-            model.summary = told or model.summary
+            summary = folder.read_summary() if path.name == folder.last.name else None
+            model.summary = summary or model.summary
     return model, saved
 
 
 def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=True") -> Model:
     """On the CPU. It reads only what it needs, so no key of training can keep it from opening."""
     try:
-        config = schema.Model.model_validate(saved["config"].get("model"), extra="ignore")
+        config = schema.ModelConfig.model_validate(saved["config"].get("model"), extra="ignore")
     except ValidationError as error:
         raise UserError(f"{path} has no valid model in its config: {error}") from None
     data = data_info(saved)

@@ -17,7 +17,7 @@ from wgan.config.source import CONF
 from wgan.config.validate import keys, with_values
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.load import load_data
-from wgan.parallel.context import World, join
+from wgan.parallel.context import DistributedContext, join
 from wgan.parallel.devices import layout_for, node_devices
 from wgan.parallel.graph import require_compiler
 from wgan.parallel.launch import launch, require_posix
@@ -27,7 +27,7 @@ from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.finish import finish
 from wgan.run.folder import Summary
 from wgan.run.logger import Job
-from wgan.run.resume import Places, Request
+from wgan.run.resume import Request, RunPaths
 from wgan.sweep import base
 from wgan.system import cluster, files, process
 from wgan.trainer import train
@@ -40,7 +40,7 @@ LOCAL_KEYS = (
 )
 
 
-def start(request: Request) -> tuple[Summary, Places]:
+def start(request: Request) -> tuple[Summary, RunPaths]:
     """Every rank returns rank 0's summary and places."""
     launcher, launcher_notes = _launcher(request)
     try:
@@ -51,34 +51,38 @@ def start(request: Request) -> tuple[Summary, Places]:
 
 def _start(
     request: Request, launcher: cluster.Launcher | None, launcher_notes: list[str]
-) -> tuple[Summary, Places]:
-    world = join(launcher, request.command.overrides, _timeout(request)) if launcher else World()
-    where = resume.places(request)
-    rank_0_places = world.broadcast(where, 0)
+) -> tuple[Summary, RunPaths]:
+    context = (
+        join(launcher, request.command.overrides, _timeout(request))
+        if launcher
+        else DistributedContext()
+    )
+    paths = resume.run_paths(request)
+    rank_0_paths = context.broadcast(paths, 0)
     # Workers of a killed run take a moment to go.
-    with files.locked(where.folder.path, timeout=2) if world.rank == 0 else nullcontext():
-        saved = resume.saved_state(request, where, world)
-        config, notes = _config(request, where, saved, world)
+    with files.locked(paths.folder.path, timeout=2) if context.rank == 0 else nullcontext():
+        saved = resume.saved_state(request, paths, context)
+        config, notes = _config(request, paths, saved, context)
         notes += launcher_notes
-        if world.watchdog:
-            world.watchdog.timeout = config.parallel.timeout
-        _require_same(world, "configs", flatten(to_dict(config)))
+        if context.watchdog:
+            context.watchdog.timeout = config.parallel.timeout
+        _require_same(context, "configs", flatten(to_dict(config)))
         if saved and saved["iteration"] >= config.train.iterations:
-            rest = partial(finish, config, request.asked.overrides, where, saved)
-            return _on_first_rank(world, rest), rank_0_places
+            rest = partial(finish, config, request.asked.overrides, paths, saved)
+            return _on_first_rank(context, rest), rank_0_paths
 
         spawns = config.parallel.name == "ddp" and not launcher
         if spawns:
             devices = node_devices(config)
             _require_importable(config)
         else:
-            layout = layout_for(config, world)
+            layout = layout_for(config, context)
             devices = layout.devices
             process.limit_threads(layout.threads * len(devices))  # for the probes too
-        _require_same(world, "devices", {"device": devices[0].type})
+        _require_same(context, "devices", {"device": devices[0].type})
         if config.compile and devices[0].type == "cpu":
             require_compiler()
-        data = _data(request, config, saved, world)
+        data = _data(request, config, saved, context)
         if (
             config.data.range
             and not data.range
@@ -89,29 +93,31 @@ def _start(
             raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
         config = config.replace(data=config.data.replace(range=config.data.range or data.range))
         plan = prepare(config, data.info, request.asked.chosen, saved)
-        plan = replace(plan, traits=world.broadcast(plan.traits, 0))  # CPUs may round differently
-        _check_batch(plan.config, plan.sliced, world.size * len(devices))
+        plan = replace(plan, traits=context.broadcast(plan.traits, 0))  # CPUs may round differently
+        _check_batch(plan.config, plan.sliced, context.world_size * len(devices))
         initial = None
         if saved:
             notes += resume.changes(saved, plan.config).values()
         elif config.init:
-            initial, told = _on_first_rank(world, partial(initial_weights, plan.config, data.info))
+            initial, told = _on_first_rank(
+                context, partial(initial_weights, plan.config, data.info)
+            )
             notes += told
         job = Job(
             replace(plan, notes=(*notes, *data.notes, *plan.notes)),
-            where,
+            paths,
             data.info,
             saved,
             initial,
             request.asked.overrides,
             request.asked.own_files or (saved["own_files"] if saved else {}),
             request.swept or (),
-            _resume_command(request, where, plan.config, launcher),
+            _resume_command(request, paths, plan.config, launcher),
         )
         if not spawns:
-            return train(world, job, data), rank_0_places
+            return train(context, job, data), rank_0_paths
         del data  # the workers load their own
-        return launch(len(devices), config.parallel.timeout, train, job), where
+        return launch(len(devices), config.parallel.timeout, train, job), paths
 
 
 def _launcher(request: Request) -> tuple[cluster.Launcher | None, list[str]]:
@@ -145,33 +151,33 @@ def _timeout(request: Request) -> float:
     return given if isinstance(given, int | float) else schema.TIMEOUT_SECONDS
 
 
-def _on_first_rank(world: World, call: Callable[[], Any]) -> Any:
+def _on_first_rank(context: DistributedContext, call: Callable[[], Any]) -> Any:
     """For what needs the run's files, which other nodes may not see."""
-    return world.broadcast(call() if world.rank == 0 else None, 0)
+    return context.broadcast(call() if context.rank == 0 else None, 0)
 
 
 def _config(
-    request: Request, where: Places, saved: Checkpoint | None, world: World
+    request: Request, paths: RunPaths, saved: Checkpoint | None, context: DistributedContext
 ) -> tuple[Config, list[str]]:
     asked, notes, earlier = request.asked, [], []
     if saved:
-        earlier = _on_first_rank(world, (where.parent or where.folder).read_overrides)
-        config = resume.resumed_config(request, where, saved, earlier)
+        earlier = _on_first_rank(context, (paths.parent or paths.folder).read_overrides)
+        config = resume.resumed_config(request, paths, saved, earlier)
         notes.append(f"Resuming at iteration {saved['iteration']}")
-        if where.parent:
+        if paths.parent:
             notes.append(
                 f"This is a new folder, with the curves up to there. "
-                f"{where.parent.path} stays as it is."
+                f"{paths.parent.path} stays as it is."
             )
     else:
         kept: dict[str, Any] = {}
         if request.numbered:
-            kept, notes = _on_first_rank(world, partial(base.kept_values, request))
+            kept, notes = _on_first_rank(context, partial(base.kept_values, request))
         config = parse(resume.with_absolute_paths(with_values(asked.values, kept)))
         notes += _absent_keys(asked.values)
         if request.resume == "auto" and not request.named:
             notes.append("WARNING: resume=auto needs a fixed hydra.run.dir to find this run again.")
-    resume.require_consent(config, asked, where.source or request.command.path)
+    resume.require_consent(config, asked, paths.source or request.command.path)
     if request.swept is None:  # a sweep looks at all its trials together
         for key, reason in idle_keys(config, asked.typed).items():
             # A command that a saved run began with keeps working.
@@ -192,7 +198,9 @@ def _absent_keys(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _data(request: Request, config: Config, saved: Checkpoint | None, world: World) -> Dataset:
+def _data(
+    request: Request, config: Config, saved: Checkpoint | None, context: DistributedContext
+) -> Dataset:
     before = data_info(saved) if saved else None
 
     def load(like: DataInfo | None) -> Dataset:
@@ -200,13 +208,13 @@ def _data(request: Request, config: Config, saved: Checkpoint | None, world: Wor
 
     # One worker of each node goes first, so that the others find its download or its fallback.
     data = None
-    if world.local_rank == 0:
+    if context.local_rank == 0:
         shared = request.numbered and not saved
         data = base.on_the_same_data(request, config, load) if shared else load(before)
-    first = world.gather(data.info if data else None)[world.node]
+    first = context.gather(data.info if data else None)[context.node]
     data = data or load(first)
     about = {"data.root": (data.info.fingerprint[:12], len(data.images))}
-    _require_same(world, "data (checksum, images)", about, ignored=())
+    _require_same(context, "data (checksum, images)", about, ignored=())
     if before and data.info.fingerprint != before.fingerprint:
         raise UserError(
             f"data.root: the run was trained on other images ({before.description}) than these "
@@ -217,9 +225,12 @@ def _data(request: Request, config: Config, saved: Checkpoint | None, world: Wor
 
 
 def _require_same(
-    world: World, what: str, mine: dict[str, Any], ignored: tuple[str, ...] = LOCAL_KEYS
+    context: DistributedContext,
+    what: str,
+    mine: dict[str, Any],
+    ignored: tuple[str, ...] = LOCAL_KEYS,
 ) -> None:
-    first, *others = world.gather(mine)
+    first, *others = context.gather(mine)
     for rank, theirs in enumerate(others, 1):
         for key in sorted((first.keys() | theirs.keys()) - set(ignored)):
             if first.get(key) != theirs.get(key):
@@ -248,11 +259,11 @@ def _check_batch(config: Config, sliced: bool, devices: int) -> None:
 
 
 def _resume_command(
-    request: Request, where: Places, config: Config, launcher: cluster.Launcher | None
+    request: Request, paths: RunPaths, config: Config, launcher: cluster.Launcher | None
 ) -> str:
     """With the overrides that a resume does not inherit, and consent to the user's classes."""
     again = {*resume.NOT_INHERITED, "parallel", *classes.TARGET_KEYS} - {"resume"}
-    words = [quoted(f"resume={where.folder.path}")]
+    words = [quoted(f"resume={paths.folder.path}")]
     words += [word for word in request.asked.overrides if key_of(word) in again]
     own = {
         key

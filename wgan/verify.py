@@ -15,7 +15,7 @@ from wgan.checks.health import check_weights
 from wgan.config.plan import Plan
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.load import load_data
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.launch import can_launch, launch
 from wgan.prepare import exact_slice_size, set_up
 from wgan.system import state_dicts
@@ -29,12 +29,12 @@ CPU_DEVICES = 3
 Trace = dict[str, Tensor]
 
 
-def trace_run(world: World, plan: Plan, data: Dataset) -> Trace:
+def trace_run(context: DistributedContext, plan: Plan, data: Dataset) -> Trace:
     """Every iteration's costs, and the weights and buffers after the first and the last."""
-    gan = set_up(world, plan, data)
+    gan = set_up(context, plan, data)
     trace: Trace = {}
     while gan.iteration < ITERATIONS:
-        with world.in_step():
+        with context.in_step():
             gan.step()
             costs = gan.costs()
         seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in costs.items()}
@@ -46,18 +46,18 @@ def trace_run(world: World, plan: Plan, data: Dataset) -> Trace:
     return trace
 
 
-def trace_runs(world: World, plans: list[Plan], info: DataInfo) -> list[Trace]:
+def trace_runs(context: DistributedContext, plans: list[Plan], info: DataInfo) -> list[Trace]:
     """For workers, which take seconds to start."""
     data = load_data(plans[0].config.data, info)
-    return [trace_run(world, plan, data) for plan in plans]
+    return [trace_run(context, plan, data) for plan in plans]
 
 
 def first_gradients(plan: Plan, data: Dataset) -> Trace:
     """Both networks' gradients on the first batches, before any update."""
-    gan, trace = set_up(World(), plan, data), {}
-    batches = {"critic": gan.draws.for_critic(0, 0), "generator": gan.draws.for_generator(0)}
+    gan, trace = set_up(DistributedContext(), plan, data), {}
+    batches = {"critic": gan.sampler.for_critic(0, 0), "generator": gan.sampler.for_generator(0)}
     for role, player in gan.players.items():
-        player.mode.backward(batches[role], player.one)
+        player.strategy.backward(batches[role], player.one)
         for name, weight in player.network.named_parameters():
             if weight.grad is not None:
                 trace[f"the gradient of {role}.{name}"] = weight.grad.cpu().clone()
@@ -97,7 +97,7 @@ class Checks:
 
     def __init__(self, plan: Plan, data: Dataset, devices: tuple[torch.device, ...]) -> None:
         """`devices`: those that the plan would train on."""
-        self.asked, self.data, config = plan.config, data, plan.config
+        self.config, self.data, config = plan.config, data, plan.config
         self.left_out: list[str] = []
         self.on_gpus, given = (
             devices[0].type == "cuda",
@@ -131,11 +131,11 @@ class Checks:
         if self.on_gpus:
             yield from self._gpu()
         single = self._variant("single")
-        if self.asked.loss.tuned and self.plan.traits.shortcut:
+        if self.config.loss.tuned and self.plan.traits.shortcut:
             plain = single.replace(loss=single.config.loss.replace(tuned=False))
             pair = (partial(first_gradients, plan, self.data) for plan in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
-        if self.asked.compile:
+        if self.config.compile:
             # Rates that fall at every step, and that float32 holds exactly, as a GPU's graph needs.
             rates = {
                 "lr": 2.0 ** math.floor(math.log2(single.config.train.lr)),
@@ -153,7 +153,7 @@ class Checks:
             )
 
     def _modes(self) -> Iterator[Check]:
-        asked, size = self.asked, self.asked.parallel.micro_batch
+        config, size = self.config, self.config.parallel.micro_batch
         styles: dict[str, dict[str, Any]] = {"": {}}
         if self.plan.traits.batch_norm:
             self.left_out.append(
@@ -164,7 +164,7 @@ class Checks:
                 small = size or max(1, self.batch // self.count // 2)
                 styles[f", micro-batch {small}"] = {"micro_batch": small}
             exact = {"micro_batch": size or exact_slice_size(self.batch), "exact": True}
-            styles[f", exact in {asked.precision}"] = exact
+            styles[f", exact in {config.precision}"] = exact
         if not can_launch():
             self.left_out.append("ddp was left out, since it needs Linux or macOS.")
         in_workers = self._in_workers([self._variant("ddp", **style) for style in styles.values()])
@@ -189,9 +189,9 @@ class Checks:
         if self.one_gpu and can_launch():
             one = single.replace(parallel=single.config.parallel.replace(name="ddp"))
             yield Check("ddp on NCCL", 1, self.single, self._in_workers([one])[0])
-        trained = single.replace(precision=self.asked.precision)
+        trained = single.replace(precision=self.config.precision)
         yield Check(
-            f"single, again in {self.asked.precision}",
+            f"single, again in {self.config.precision}",
             1,
             self._here(trained),
             self._here(trained),
@@ -210,18 +210,18 @@ class Checks:
 
     def _variant(self, mode: str, micro_batch: int | None = None, exact: bool = False) -> Plan:
         count = 1 if mode == "single" else self.count
-        parallel = self.asked.parallel.replace(
+        parallel = self.config.parallel.replace(
             name=mode,
             devices=self.indices[:count] or count,
             micro_batch=self.plan.slice or micro_batch,
             exact=exact,
         )
         return self.plan.replace(
-            parallel=parallel, precision=self.asked.precision if exact else "fp64"
+            parallel=parallel, precision=self.config.precision if exact else "fp64"
         )
 
     def _here(self, plan: Plan) -> Callable[[], Trace]:
-        return cache(partial(trace_run, World(), plan, self.data))
+        return cache(partial(trace_run, DistributedContext(), plan, self.data))
 
     def _in_workers(self, plans: list[Plan]) -> list[Callable[[], Trace]]:
         """One start of the workers serves all rows. If that fails, each row has its own."""
@@ -229,7 +229,7 @@ class Checks:
         count = len(devices) if isinstance(devices, tuple) else self.count
 
         def launched(these: list[Plan]) -> list[Trace]:
-            return launch(count, self.asked.parallel.timeout, trace_runs, these, self.data.info)
+            return launch(count, self.config.parallel.timeout, trace_runs, these, self.data.info)
 
         @cache
         def together() -> list[Trace] | None:

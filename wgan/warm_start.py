@@ -67,13 +67,13 @@ def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]
 def _require_fit(
     config: Config, parent: Checkpoint, data: DataInfo, wrong: set[str], path: Path
 ) -> None:
-    way_out = (
+    advice = (
         "Give the model, data.size and data.channels that it was trained with; "
         "experiment=digits has MNIST's networks."
     )
     if wrong:
         raise UserError(
-            f"init: these weights of {path} do not fit: {', '.join(sorted(wrong))}. {way_out}"
+            f"init: these weights of {path} do not fit: {', '.join(sorted(wrong))}. {advice}"
         )
     for role in ROLES:  # weights of the same shapes may yet mean something else
         was, target = (
@@ -81,12 +81,10 @@ def _require_fit(
             getattr(config.model, role)["_target_"],
         )
         if was != target and classes.is_shipped(was) and classes.is_shipped(target):
-            raise UserError(
-                f"init: the {role}'s weights are for {was}, and not {target}. {way_out}"
-            )
+            raise UserError(f"init: the {role}'s weights are for {was}, and not {target}. {advice}")
     if (shape := data_info(parent).shape) != data.shape and sorted(shape) == sorted(data.shape):
         raise UserError(
-            f"init: the weights are for images of {shape}, and not {data.shape}. {way_out}"
+            f"init: the weights are for images of {shape}, and not {data.shape}. {advice}"
         )
 
 

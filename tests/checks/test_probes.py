@@ -59,7 +59,7 @@ def test_a_weight_trains_when_a_sample_uses_it():
     before = [head.weight.detach().clone() for head in gan.critic.network.heads]
     for _ in range(4):
         gan.step()
-    labels = {int(y) for i in range(4) for y in gan.draws.for_critic(i, 0).labels}
+    labels = {int(y) for i in range(4) for y in gan.sampler.for_critic(i, 0).labels}
     assert max(labels) >= 5
     for label in labels:
         assert (gan.critic.network.heads[label].weight - before[label]).abs().max() > 1e-3
@@ -151,12 +151,14 @@ def test_the_range_is_found_behind_spectral_norm():
 
 def test_which_weights_are_seldom_used_does_not_depend_on_the_micro_batch():
     heads = "model.conditional=true", net("critic", "Heads"), "train.batch_size=16"
-    found = [plan_of(*heads, f"parallel.micro_batch={n}").traits.unreached for n in (1, 4, 16)]
+    found = [
+        plan_of(*heads, f"parallel.micro_batch={n}").traits.unused_parameters for n in (1, 4, 16)
+    ]
     assert found[0] == found[1] == found[2] and len(found[0]["critic"]) == 20
 
 
 def test_a_layer_behind_a_lambda_counts_as_used():
-    assert plan_of(net("generator", "Capturing")).traits.unreached["generator"] == ()
+    assert plan_of(net("generator", "Capturing")).traits.unused_parameters["generator"] == ()
 
 
 def test_a_counter_in_a_plain_attribute_is_named():

@@ -72,7 +72,7 @@ def test_the_rows_for_one_gpu(monkeypatch, overrides, against_cpu):
     def layout(plan):
         return plan.config.device, plan.config.parallel.name, plan.config.parallel.devices
 
-    monkeypatch.setattr(verify, "trace_run", lambda world, plan, data: layout(plan))
+    monkeypatch.setattr(verify, "trace_run", lambda context, plan, data: layout(plan))
     monkeypatch.setattr(
         verify, "launch", lambda count, _, __, plans, info: [(count, *layout(p)) for p in plans]
     )

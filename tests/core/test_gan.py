@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 
 from tests.harness import ROOT, config_of, gan_of, gap, gradients_of, net, plan_of, subset, trace_of
 from wgan.core.gan import Gan, learning_rates
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
 from wgan.prepare import build_networks
 
@@ -65,8 +65,8 @@ def test_the_average_warms_up(decay, span, first):
     weight = gan.generator.weights[0]
     before = weight.detach().clone()
     gan.step()
-    averaged = next(gan.average.parameters())
-    torch.testing.assert_close(averaged, first * before + (1 - first) * weight.detach())
+    ema_weight = next(gan.ema.parameters())
+    torch.testing.assert_close(ema_weight, first * before + (1 - first) * weight.detach())
 
 
 def test_clipping_bounds_the_critic_and_uses_rmsprop():
@@ -88,7 +88,7 @@ def test_gradient_averages_are_those_of_a_hook_on_the_output():
     expected = 0
     for iteration in range(2):
         sums.clear()
-        gan.critic.update(gan.draws.for_critic(iteration, 0), 1e-3)
+        gan.critic.update(gan.sampler.for_critic(iteration, 0), 1e-3)
         expected = 0.99 * expected + 0.01 * sum(sums[1:])  # the first is the penalty's inner pass
     torch.testing.assert_close(gan.gradient_averages()["critic.conv"], expected)
     assert "conv.bias" not in gan.state_dict()["critic"]
@@ -147,7 +147,7 @@ class HostWatch(TorchDispatchMode):
 )
 def test_a_step_never_waits_for_the_device(overrides):
     """A meta tensor has no values, so any attempt to read one raises."""
-    plan, layout = plan_of(*overrides), Layout((torch.device("meta"),), 1, World())
+    plan, layout = plan_of(*overrides), Layout((torch.device("meta"),), 1, DistributedContext())
     networks = build_networks(plan.config, subset().info)
     networks.tune(channels_last=True, one_pass=plan.traits.one_pass)
     gan = Gan(plan, subset(), networks, layout)

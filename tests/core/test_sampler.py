@@ -6,7 +6,7 @@ import torch
 
 from tests.harness import config_of, subset
 from wgan.core import sampler
-from wgan.core.sampler import Draws
+from wgan.core.sampler import BatchSampler
 
 
 def numbered(count, batch):
@@ -16,7 +16,7 @@ def numbered(count, batch):
     config = config_of(
         f"train.batch_size={batch}", "train.critic_steps=2", "model.conditional=true"
     )
-    return Draws(config, data, torch.device("cpu"), torch.float32, seeded=False)
+    return BatchSampler(config, data, torch.device("cpu"), torch.float32, seeded=False)
 
 
 @pytest.mark.parametrize(("count", "batch"), [(30, 7), (12, 12), (3, 10), (1, 4)])
@@ -56,6 +56,6 @@ def test_a_batch_depends_on_its_position_alone():
 
 def test_a_set_that_does_not_fit_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(sampler, "_fits", lambda *_: False)
-    source = Draws(config_of(), subset(), torch.device("meta"), torch.float32, seeded=False)
+    source = BatchSampler(config_of(), subset(), torch.device("meta"), torch.float32, seeded=False)
     real = source.for_critic(0, 0)[0]
     assert source.images.device.type == "cpu" and real.is_meta and real.shape == (10, 1, 28, 28)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from wgan.fast import Shortcut, winograd
 from wgan.fast.kernels import Kernels
-from wgan.networks.layers import PacedTranspose
+from wgan.networks.layers import ScaledTranspose
 
 DEEP = winograd.FEWEST_CHANNELS
 
@@ -33,7 +33,10 @@ def test_our_transpose_is_the_stock_one(geometry, shape):
 
 
 def test_a_pace_keeps_the_function_and_multiplies_the_step():
-    stock, paced = nn.ConvTranspose2d(6, 3, 4, 2, 1), PacedTranspose(6, 3, 4, 2, 1, pace=24)
+    stock, paced = (
+        nn.ConvTranspose2d(6, 3, 4, 2, 1),
+        ScaledTranspose(6, 3, 4, 2, 1, lr_multiplier=24),
+    )
     stock.double().load_state_dict(paced.double().state_dict() | {"weight": 24 * paced.weight})
     x = torch.randn(2, 6, 5, 5, dtype=torch.float64)
     torch.testing.assert_close(paced(x), stock(x))

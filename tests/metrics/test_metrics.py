@@ -20,7 +20,7 @@ from tests.harness import (
 )
 from wgan.metrics import formulas
 from wgan.metrics.classifier import load_classifier
-from wgan.metrics.evaluator import Judge
+from wgan.metrics.evaluator import Evaluator
 from wgan.metrics.pretrained import PretrainedFeatures, Unavailable
 from wgan.metrics.sliced_wasserstein import SlicedWasserstein
 
@@ -29,15 +29,17 @@ UNSEEN = torch.from_numpy(subset().images[-2 * COUNT :])
 
 
 @cache
-def judge():
+def evaluator():
     """It knows only the first 3,000 digits, so that `UNSEEN` are a perfect generator's."""
     data = replace(subset(), images=subset().images[:3000])
-    return Judge(data, config_of(f"log.evaluate_samples={COUNT}").log, False, torch.device("cpu"))
+    return Evaluator(
+        data, config_of(f"log.evaluate_samples={COUNT}").log, False, torch.device("cpu")
+    )
 
 
 @cache
 def perfect():
-    return judge().figures(UNSEEN[:COUNT])
+    return evaluator().metrics(UNSEEN[:COUNT])
 
 
 def test_the_classifier_is_accurate():
@@ -54,7 +56,7 @@ def test_known_frechet_distances():
 
 
 def test_new_digits_score_as_real_ones():
-    real = judge().features.real
+    real = evaluator().features.real
     assert perfect()["frechet_distance"] < 2 * real["frechet_distance"]
     assert perfect()["copy_share"] < 0.01 and real["copy_share"] < 0.01
     assert min(perfect()["precision"], perfect()["recall"], real["confident_share"]) > 0.8
@@ -62,18 +64,18 @@ def test_new_digits_score_as_real_ones():
 
 def test_noise_lowers_precision_and_pure_noise_is_no_digit():
     noise = torch.randn(COUNT, 1, 28, 28, generator=torch.Generator().manual_seed(0))
-    found = judge().figures((UNSEEN[:COUNT] + 80 * noise).clamp(0, 255).byte())
+    found = evaluator().metrics((UNSEEN[:COUNT] + 80 * noise).clamp(0, 255).byte())
     assert found["precision"] < perfect()["precision"] - 0.1
-    assert judge().figures((128 + 80 * noise).clamp(0, 255).byte())["confident_share"] < 0.01
+    assert evaluator().metrics((128 + 80 * noise).clamp(0, 255).byte())["confident_share"] < 0.01
 
 
 def test_blur_raises_the_distance():
-    found = judge().figures(F.avg_pool2d(UNSEEN[:COUNT].float(), 5, 1, 2).byte())
+    found = evaluator().metrics(F.avg_pool2d(UNSEEN[:COUNT].float(), 5, 1, 2).byte())
     assert found["frechet_distance"] > 3 * perfect()["frechet_distance"]
 
 
 def test_a_dropped_digit_lowers_recall_and_the_rarest_share():
-    found = judge().figures(UNSEEN[subset().labels[-2 * COUNT :] != 3][:COUNT])
+    found = evaluator().metrics(UNSEEN[subset().labels[-2 * COUNT :] != 3][:COUNT])
     assert found["rarest_share"] < 0.005 < 0.07 < perfect()["rarest_share"]
     assert found["recall"] < perfect()["recall"] - 0.05
     assert found["precision"] > perfect()["precision"] - 0.05
@@ -81,7 +83,7 @@ def test_a_dropped_digit_lowers_recall_and_the_rarest_share():
 
 def test_a_memorised_set_is_seen_only_by_the_copy_check():
     noise = torch.randint(-12, 13, (COUNT, 1, 28, 28), generator=torch.Generator().manual_seed(0))
-    found = judge().figures(
+    found = evaluator().metrics(
         (torch.from_numpy(subset().images[:COUNT]) + noise).clamp(0, 255).byte()
     )
     assert found["copy_share"] > 0.95 and found["precision"] > 0.8
@@ -131,9 +133,9 @@ def test_a_lost_best_checkpoint_is_replaced_by_the_next(train, damage):
 
 
 def test_no_choice_depends_on_the_test_images():
-    data = replace(judge().data, held_out=255 - judge().data.held_out)
-    other = Judge(data, judge().log, False, torch.device("cpu"))
-    found = other.figures(UNSEEN[:COUNT])
+    data = replace(evaluator().data, held_out=255 - evaluator().data.held_out)
+    other = Evaluator(data, evaluator().log, False, torch.device("cpu"))
+    found = other.metrics(UNSEEN[:COUNT])
     assert found[other.criterion] == perfect()[other.criterion]
     assert found["frechet_distance"] > 10 * perfect()["frechet_distance"]
 

@@ -20,13 +20,13 @@ def closeness(modes, z):
 
 
 @pytest.mark.parametrize(
-    ("model", "loudness", "sharpness"),
+    ("model", "relative_length", "sharpness"),
     [("wide", 0.3, 8), ("deep", 0.5, 8), ("fast", 1.5, 8)],
 )
-def test_each_generator_keeps_the_code_that_its_saved_runs_have(model, loudness, sharpness):
+def test_each_generator_keeps_the_code_that_its_saved_runs_have(model, relative_length, sharpness):
     """A checkpoint holds neither number, so changing one would change its samples."""
     modes, z = modes_of(model), normal(20, 14)
-    code = loudness * 14**0.5 * (sharpness * closeness(modes, z)).softmax(1)
+    code = relative_length * 14**0.5 * (sharpness * closeness(modes, z)).softmax(1)
     torch.testing.assert_close(modes(z), torch.cat([z, code], 1))
 
 

@@ -18,7 +18,7 @@ from tests.harness import plan_of, subset
 from wgan.core import sampler
 from wgan.core.gan import Gan
 from wgan.parallel import dp
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
 from wgan.prepare import build_networks
 
@@ -75,7 +75,7 @@ def planted(fault):
     broadcast = dp._Broadcast.apply
     return {
         "a CPU tensor": mock.patch.object(
-            sampler.Draws, "_floats", lambda _, x: torch.zeros(x.shape)
+            sampler.BatchSampler, "_floats", lambda _, x: torch.zeros(x.shape)
         ),
         "a wrong index": mock.patch.object(
             dp._Broadcast, "apply", lambda weight, devices: broadcast(weight, devices[:1] * 2)
@@ -89,9 +89,11 @@ def step(overrides, fault):
     first, second = (torch.device(NAME, index) for index in (0, 1))
     # One device is the second, so that whatever goes to the default one is noticed.
     layout = {
-        "single": Layout((second,), 1, World()),
-        "dp": Layout((first, second), 1, World()),
-        "ddp": Layout((second,), 1, World(rank=1, size=2, local_rank=1, local_size=2)),
+        "single": Layout((second,), 1, DistributedContext()),
+        "dp": Layout((first, second), 1, DistributedContext()),
+        "ddp": Layout(
+            (second,), 1, DistributedContext(rank=1, world_size=2, local_rank=1, local_size=2)
+        ),
     }[plan.config.parallel.name]
     networks = build_networks(plan.config, subset().info)
     networks.tune(plan.traits.channels_last, plan.traits.one_pass)
@@ -113,7 +115,7 @@ def main():
         plan_of(*overrides)
     backend_registration._setup_privateuseone_for_python_backend(NAME, Backend())
     torch.autograd.set_multithreading_enabled(False)
-    Layout.side_by_side = lambda self, calls: [
+    Layout.run_in_threads = lambda self, calls: [
         call() for call in calls
     ]  # the mode is this thread's
     _libraries, errors = register_autocast(), []

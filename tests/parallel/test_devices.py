@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 
 from tests.harness import arguments, config_of, srun_task
 from wgan import UserError
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import describe, layout_for, node_devices
 from wgan.sweep.hooks import slots
 from wgan.system.machine import usable_cores
@@ -84,9 +84,9 @@ def rank_one(cards, monkeypatch):
         monkeypatch.setattr(
             torch.cuda, "get_device_properties", lambda i: SimpleNamespace(uuid=visible[i])
         )
-        world = World(rank=1, size=2, local_rank=1, local_size=2)
-        world.gather = lambda mine: [(0, 0, taken), mine]
-        return layout_for(config_of("device=auto", "parallel=ddp"), world)
+        context = DistributedContext(rank=1, world_size=2, local_rank=1, local_size=2)
+        context.gather = lambda mine: [(0, 0, taken), mine]
+        return layout_for(config_of("device=auto", "parallel=ddp"), context)
 
     return call
 
@@ -94,7 +94,7 @@ def rank_one(cards, monkeypatch):
 def test_a_rank_takes_its_own_gpu_whether_or_not_it_sees_the_others(rank_one):
     assert rank_one("ab", taken="a").device.index == 1 and "NCCL_P2P_DISABLE" not in os.environ
     alone = rank_one("b", taken="a")
-    assert alone.device.index == 0 and not alone.world.shares_gpus
+    assert alone.device.index == 0 and not alone.context.shares_gpus
     assert os.environ["NCCL_P2P_DISABLE"] == "1"
     del os.environ["NCCL_P2P_DISABLE"]
     assert rank_one("cd", taken="a").device.index == 1 and "NCCL_P2P_DISABLE" in os.environ
@@ -120,7 +120,7 @@ def test_tasks_share_out_the_cores(monkeypatch, variables, sharing, threads):
     config = config_of("threads=null")
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr("wgan.parallel.devices.usable_cores", lambda: 16)
-    assert layout_for(config, World(ranks_on_my_cpus=sharing)).threads == threads
+    assert layout_for(config, DistributedContext(ranks_on_my_cpus=sharing)).threads == threads
 
 
 def test_trials_on_the_cpu_count_its_cores(cards):

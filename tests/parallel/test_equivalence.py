@@ -14,7 +14,7 @@ from tests.harness import gan_of, gap, in_workers, net, own_loss, plan_of, subse
 from wgan import verify
 from wgan.core.objective import Objective
 from wgan.parallel import dp
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
 from wgan.prepare import set_up
 from wgan.system import state_dicts
@@ -91,12 +91,12 @@ def with_bug(bug):
     }[bug]
 
 
-def trace_with_bugs(world, tasks):
+def trace_with_bugs(context, tasks):
     traces = []
     for plan, bug in tasks:
         # The check for drift would notice local statistics before the comparison does.
         with with_bug(bug), mock.patch.object(verify, "check_weights") if bug else nullcontext():
-            traces.append(verify.trace_run(world, plan, subset()))
+            traces.append(verify.trace_run(context, plan, subset()))
     return traces
 
 
@@ -107,7 +107,7 @@ def traces(mode, devices, tasks):
     tasks = [(laid_out(plan_of(*overrides)), bug) for overrides, bug in tasks]
     if mode == "ddp":
         return in_workers(devices, trace_with_bugs, tasks)
-    return trace_with_bugs(World(), tasks)
+    return trace_with_bugs(DistributedContext(), tasks)
 
 
 @pytest.mark.parametrize("devices", [2, 3, 4])
@@ -138,14 +138,14 @@ def test_the_bugs_would_be_caught(mode):
     assert gap(single(*plain_float32), rounded) > 0  # equal bits are exact mode's doing
 
 
-def whole_and_resumed(world, plans):
+def whole_and_resumed(context, plans):
     def weights(plan, resume_at):
-        gan = set_up(world, plan, subset())
+        gan = set_up(context, plan, subset())
         while gan.iteration < 4:
             if gan.iteration == resume_at:
-                gan = set_up(world, plan, subset(), state_dicts.portable(gan.state_dict()))
+                gan = set_up(context, plan, subset(), state_dicts.portable(gan.state_dict()))
             gan.step()
-        assert isinstance(gan.critic.mode.parallel, DistributedDataParallel)
+        assert isinstance(gan.critic.strategy.parallel, DistributedDataParallel)
         return dict(state_dicts.tensors(gan.state_dict()))
 
     return [gap(weights(plan, None), weights(plan, 2)) for plan in plans]
@@ -173,7 +173,7 @@ def test_dp_adds_gradients_in_one_order_whichever_replica_finishes_first(norm):
             for _ in range(5000 * (index == first)):
                 torch.ones((), requires_grad=True).exp()
 
-        gan.layout.side_by_side([partial(count_up, index) for index in range(3)])
+        gan.layout.run_in_threads([partial(count_up, index) for index in range(3)])
         gan.step()
         return {name: weight.grad for name, weight in gan.networks.named_parameters()}
 
@@ -185,7 +185,10 @@ def test_without_slices_these_networks_would_differ():
     for name in "noise and dropout", "buffers", "mixing", "a mixing loss":
         plan = replace(plan_of(*EXPERIMENTS[name]), sliced=False)
         whole = plan.replace(parallel=plan.config.parallel.replace(micro_batch=None))
-        assert gap(*(verify.trace_run(World(), p, subset()) for p in (plan, whole))) > 1e-6, name
+        assert (
+            gap(*(verify.trace_run(DistributedContext(), p, subset()) for p in (plan, whole)))
+            > 1e-6
+        ), name
 
 
 def test_dp_runs_real_replicas_in_lasting_threads():
@@ -198,7 +201,7 @@ def test_dp_runs_real_replicas_in_lasting_threads():
             return super().forward(x), {"x": x}
 
     meeting, module = threading.Barrier(3), Spy(1, 1)
-    parallel = dp.DataParallel(module, Layout((torch.device("cpu"),) * 3, 1, World()))
+    parallel = dp.DataParallel(module, Layout((torch.device("cpu"),) * 3, 1, DistributedContext()))
     for _ in range(2):
         parallel(*[(torch.ones(1),)] * 3)[0].sum().backward()
     assert isinstance(parallel, torch.nn.DataParallel) and module.weight.grad == 6
@@ -222,5 +225,5 @@ def test_one_failing_replica_does_not_leave_the_others_waiting():
 def test_exact_mode_never_wraps_around(value):
     gan = gan_of("parallel.exact=true")
     gan.critic.weights[0].register_hook(lambda gradient: gradient + value)
-    gan.critic.mode.backward(gan.draws.for_critic(0, 0), gan.critic.one)
+    gan.critic.strategy.backward(gan.sampler.for_critic(0, 0), gan.critic.one)
     assert all(weight.grad.isnan().all() for weight in gan.critic.weights)

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from tests.harness import gap, in_workers, net, own_loss, plan_of, subset, trace_of
 from wgan import UserError
 from wgan.core import gan
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.launch import launch
 from wgan.prepare import set_up
 from wgan.system import state_dicts
@@ -36,10 +36,12 @@ def uncompiled():
 
 
 def weights(plan, resume_at=None):
-    run = set_up(World(), plan, subset())
+    run = set_up(DistributedContext(), plan, subset())
     while run.iteration < 16:
         if run.iteration == resume_at:
-            run = set_up(World(), plan, subset(), state_dicts.portable(run.state_dict()))
+            run = set_up(
+                DistributedContext(), plan, subset(), state_dicts.portable(run.state_dict())
+            )
         run.step()
     return dict(state_dicts.tensors(run.state_dict())) | {
         k: torch.tensor(v) for k, v in run.costs().items()
@@ -60,16 +62,16 @@ def test_replays_across_a_resume_give_the_eager_weights(extra):
         assert gap(weights(plan_of(*words)), weights(plan_of(*words, "compile=true"), 7)) < 1e-8
 
 
-@pytest.mark.parametrize("schedule", ["learning_rates", "average_decay"])
+@pytest.mark.parametrize("schedule", ["learning_rates", "ema_decay"])
 def test_a_number_that_is_baked_in_would_be_caught(schedule):
     expected, real = weights(plan_of(*FALLING)), getattr(gan, schedule)
     with uncompiled(), mock.patch.object(gan, schedule, lambda train, _: real(train, 0)):
         assert gap(expected, weights(plan_of(*FALLING, "compile=true"))) > 1e-4
 
 
-def traces_of_graphs(world, plans):
+def traces_of_graphs(context, plans):
     with uncompiled():
-        return [trace_run(world, plan, subset()) for plan in plans]
+        return [trace_run(context, plan, subset()) for plan in plans]
 
 
 def test_a_graph_holds_the_sums_over_ranks():
@@ -79,7 +81,7 @@ def test_a_graph_holds_the_sums_over_ranks():
         assert gap(trace_of(*FALLING, *case), trace) < 1e-8
 
 
-def hang_inside_the_graph(world, plan):
+def hang_inside_the_graph(context, plan):
     """Compiling takes longer than the timeout. Later, rank 1 never reaches the graph's sums."""
 
     def slowly(graph, **_):
@@ -87,7 +89,7 @@ def hang_inside_the_graph(world, plan):
         time.sleep(6)
 
         def replay():
-            if next(calls) == 3 and world.rank == 1:
+            if next(calls) == 3 and context.rank == 1:
                 Path("hung").touch()
                 threading.Event().wait()
             return graph()
@@ -95,7 +97,7 @@ def hang_inside_the_graph(world, plan):
         return replay
 
     with mock.patch.object(torch, "compile", slowly):
-        trace_run(world, plan, subset())
+        trace_run(context, plan, subset())
 
 
 def test_a_hang_inside_a_graph_ends_the_job_and_compiling_does_not():
@@ -105,13 +107,13 @@ def test_a_hang_inside_a_graph_ends_the_job_and_compiling_does_not():
     assert Path("hung").exists()
 
 
-def is_freed_before_its_group(world, plan):
+def is_freed_before_its_group(context, plan):
     with uncompiled():
-        run = set_up(world, plan, subset())
+        run = set_up(context, plan, subset())
         run.step()
     replay, freed = weakref.ref(run.run.replay), []
     with mock.patch.object(dist, "destroy_process_group", lambda: freed.append(replay() is None)):
-        world.leave()
+        context.leave()
     return freed
 
 
@@ -120,8 +122,8 @@ def test_a_graph_is_freed_before_its_process_group():
     assert in_workers(1, is_freed_before_its_group, plan) == [True]
 
 
-def compiled_trace(world, plan):
-    return trace_run(world, plan, subset())
+def compiled_trace(context, plan):
+    return trace_run(context, plan, subset())
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")

@@ -214,7 +214,7 @@ def test_submitting_without_slurm_is_a_short_error(refused, monkeypatch):
     refused("srun was not found", "train", *arguments("-m", "hydra/launcher=submitit_slurm"))
 
 
-def nccl_settings(world):
+def nccl_settings(context):
     return os.environ["NCCL_RAS_ENABLE"], os.environ["TORCH_NCCL_DUMP_ON_TIMEOUT"]
 
 

@@ -13,7 +13,7 @@ from wgan import UserError
 from wgan.checks.health import check_weights
 from wgan.core.objective import BoundCritic
 from wgan.data.batch import Batch
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout, layout_for
 from wgan.parallel.distribute import distribute
 from wgan.parallel.dp import DataParallel
@@ -32,7 +32,7 @@ class Naive(nn.Module):
 
 
 def on_two_replicas(network, body, x):
-    layout = Layout((torch.device("cpu"),) * 2, 1, World())
+    layout = Layout((torch.device("cpu"),) * 2, 1, DistributedContext())
     return DataParallel(Naive(network, body), layout)(*((part,) for part in x.chunk(2)))[0]
 
 
@@ -81,8 +81,8 @@ class Toy(nn.Module):
         return torch.stack(costs)
 
 
-def known_answer(world, plan, latents):
-    layout, z, found = layout_for(plan.config, world), torch.tensor(latents)[:, None], []
+def known_answer(context, plan, latents):
+    layout, z, found = layout_for(plan.config, context), torch.tensor(latents)[:, None], []
     for toy, part in (Toy(False), "d"), (Toy(True), "g"):
         trained = getattr(toy, part)
         terms = distribute(toy, trained, plan, layout).backward(Batch(z, z), torch.ones(()))
@@ -93,9 +93,9 @@ def known_answer(world, plan, latents):
     return found
 
 
-def known_answers_and_the_naive_way(world, plan):
+def known_answers_and_the_naive_way(context, plan):
     toy = Toy(False)
-    z = torch.tensor([[1.0 + 2 * world.rank]])
+    z = torch.tensor([[1.0 + 2 * context.rank]])
     score, _ = DistributedDataParallel(toy)(1, Batch(z, z))
     score.sum().backward(create_graph=True)
     second = toy.d.weight.grad.sum() + toy.d.bias.grad.sum()
@@ -103,7 +103,7 @@ def known_answers_and_the_naive_way(world, plan):
     if second.requires_grad:
         second.backward()
     naive = None if toy.g.weight.grad is None else toy.g.weight.grad.flatten().tolist()
-    return known_answer(world, plan, [1.0, 1.0]), known_answer(world, plan, [1.0, 3.0]), naive
+    return known_answer(context, plan, [1.0, 1.0]), known_answer(context, plan, [1.0, 3.0]), naive
 
 
 # D(G(z)) of the first sample, its gradient for D; then their sum, and its gradient for G.
@@ -115,8 +115,8 @@ AT_1_AND_3 = [19, [9, 9], [1], 11, [2, 2], [1, 1]]
 @pytest.mark.parametrize("exact", ["false", "true"])
 def test_3_known_answer_in_one_process(mode, exact):
     plan = plan_of(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
-    assert known_answer(World(), plan, [1.0, 1.0]) == AT_1
-    assert known_answer(World(), plan, [1.0, 3.0]) == AT_1_AND_3
+    assert known_answer(DistributedContext(), plan, [1.0, 1.0]) == AT_1
+    assert known_answer(DistributedContext(), plan, [1.0, 3.0]) == AT_1_AND_3
 
 
 def test_3_a_second_backward_under_ddp():
@@ -128,13 +128,13 @@ def test_3_a_second_backward_under_ddp():
 def test_4_batch_norm_sees_only_its_replicas_share():
     """That ours matches in every mode, buffers too, is in test_equivalence."""
     gan = gan_of("model.generator.norm=batch", "parallel=dp", "precision=fp64")
-    batch = gan.draws.for_generator(0)
+    batch = gan.sampler.for_generator(0)
     z = batch.latents
     whole, naive = (copy.deepcopy(gan.networks) for _ in range(2))
     expected = whole.generate(z, None)
     split = on_two_replicas(naive.generator, lambda network, z: network(z), z)
     assert (split - expected).abs().max() > 1e-2
-    (terms,) = gan.generator.mode.backward(batch, gan.generator.one)
+    (terms,) = gan.generator.strategy.backward(batch, gan.generator.one)
     torch.testing.assert_close(terms["cost"], -whole.score(expected, None).detach())
 
 
@@ -164,26 +164,26 @@ def test_5_a_hooks_buffer_stays_zero():
     assert all(average.any() for average in gan.gradient_averages().values())
 
 
-def overflow_on_one_rank_then_drift(world, plan):
-    gan = set_up(world, plan, subset())
+def overflow_on_one_rank_then_drift(context, plan):
+    gan = set_up(context, plan, subset())
     gan.critic.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
     weight = gan.critic.weights[0]
     before = weight.detach().clone()
-    hook = weight.register_hook(lambda g: g + (torch.inf if world.rank == 1 else 0))
+    hook = weight.register_hook(lambda g: g + (torch.inf if context.rank == 1 else 0))
     gan.step()
     skipped = torch.equal(weight, before), gan.critic.scaler.get_scale()
     hook.remove()
     gan.step()
     check_weights(gan)
-    weight.data[0, 0, 0, 0] += 1e-6 * world.rank
+    weight.data[0, 0, 0, 0] += 1e-6 * context.rank
     with pytest.raises(UserError, match=r"drifted apart.*critic\.0\.weight differs"):
         check_weights(gan)
     with (
-        mock.patch("wgan.parallel.devices.cpu_name", lambda: ["Xeon", "EPYC"][world.rank]),
+        mock.patch("wgan.parallel.devices.cpu_name", lambda: ["Xeon", "EPYC"][context.rank]),
         pytest.raises(UserError, match=r"hardware is unlike.*0 has Xeon.*rank 1 has EPYC"),
     ):
         check_weights(gan)
-    return world.gather((*skipped, torch.equal(weight, before)))
+    return context.gather((*skipped, torch.equal(weight, before)))
 
 
 def test_ranks_skip_an_fp16_step_together_and_notice_drift():

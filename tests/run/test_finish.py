@@ -124,7 +124,7 @@ def test_figures_that_only_the_summary_has_are_kept(wgan, train, features):
 def test_rank_advises_a_resume_and_knows_feature_models_apart(wgan, train, unscored, features):
     train(*SCORED[:2], folder="quiet")
     train(*SCORED, folder="scored")
-    assert "quiet has no figures. A resume scores" in wgan("rank", ".").output
+    assert "quiet has no metrics. A resume scores" in wgan("rank", ".").output
     shutil.copytree(features, "another")
     assert wgan("train", "resume=run", "log.feature_model=another").status == 0
     assert "do not compare" in wgan("rank", ".").output

@@ -280,7 +280,7 @@ def test_rank_names_finished_runs_without_final_figures(wgan, train):
     lines = wgan("rank", "sweep").output.splitlines()
     assert [line.partition(". ")[0] for line in lines if "A resume" in line] == [
         "sweep/1 was last scored at iteration 4 of 6",
-        "sweep/2 has no figures",
+        "sweep/2 has no metrics",
     ]
 
 

@@ -14,8 +14,8 @@ from wgan.parallel.devices import hardware
 from wgan.system import state_dicts
 
 EXPLODED = 1e6  # healthy costs stay below the distance between two images, some hundreds at most
-LEAST_LOSS_SCALE = 2.0**-10
-LOOKS = 32  # images, for signs of collapse
+MIN_LOSS_SCALE = 2.0**-10
+COLLAPSE_SAMPLES = 32  # images, for signs of collapse
 
 
 class Diverged(Exception):
@@ -26,19 +26,19 @@ def check_costs(gan: Gan, costs: dict[str, float]) -> None:
     for name in "cost/D", "cost/G":
         if not abs(costs[name]) < EXPLODED:
             raise Diverged(f"{name} is {costs[name]:.3g}")
-    if any(player.scaler.get_scale() < LEAST_LOSS_SCALE for player in gan.players.values()):
+    if any(player.scaler.get_scale() < MIN_LOSS_SCALE for player in gan.players.values()):
         raise Diverged("fp16 gradients overflow however far the loss is scaled down")
 
 
 def check_weights(gan: Gan) -> None:
     """Before a save: all ranks hold the same weights, and those are finite. They ask together."""
     state = dict(state_dicts.tensors(state_dicts.portable(gan.state_dict())))
-    if gan.layout.world.size > 1:
+    if gan.layout.context.world_size > 1:
         sums = {
             name: zlib.crc32(t.flatten().view(torch.uint8).numpy().data)
             for name, t in state.items()
         }
-        (first, machine), *others = gan.layout.world.gather((sums, hardware(gan.layout)))
+        (first, machine), *others = gan.layout.context.gather((sums, hardware(gan.layout)))
         for rank, (theirs, their_machine) in enumerate(others, 1):
             if different := [name for name in first if first[name] != theirs.get(name)]:
                 fact = (
@@ -65,9 +65,14 @@ def check_weights(gan: Gan) -> None:
 
 def collapse(model: Model, data: Dataset) -> str | None:
     """The plain signs that a run has learnt nothing of use."""
-    labels = model.labels(LOOKS, None)
-    fake = torch.cat(list(model.stream(LOOKS, 0, labels)))
-    real = torch.from_numpy(data.images[:: max(1, len(data.images) // LOOKS)][:LOOKS]) / 255
+    labels = model.labels(COLLAPSE_SAMPLES, None)
+    fake = torch.cat(list(model.stream(COLLAPSE_SAMPLES, 0, labels)))
+    real = (
+        torch.from_numpy(
+            data.images[:: max(1, len(data.images) // COLLAPSE_SAMPLES)][:COLLAPSE_SAMPLES]
+        )
+        / 255
+    )
 
     def alike(images: torch.Tensor) -> bool:
         return bool((images.amax(0) - images.amin(0)).max() < 1 / 255)

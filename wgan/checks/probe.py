@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
 from wgan.config import Config
-from wgan.config.plan import Traits
+from wgan.config.plan import ProbeResult
 from wgan.core.objective import BoundCritic, Networks, Objective
 from wgan.data.batch import Batch
 from wgan.data.dataset import DataInfo
@@ -29,13 +29,15 @@ Inputs = tuple[Tensor | None, ...]  # each with a row for each sample
 Pass = Callable[..., Tensor]  # (module, *inputs) to a row for each sample
 
 
-def probe(networks: Networks, config: Config, data: DataInfo, count: int) -> Traits:
+def probe(networks: Networks, config: Config, data: DataInfo, count: int) -> ProbeResult:
     """`count`: the samples in a pass."""
-    unreached = {
-        role: _seldom(role, getattr(networks, role), example(role, config.model, data, 2), count)
+    unused_parameters = {
+        role: _sometimes_unused(
+            role, getattr(networks, role), example(role, config.model, data, 2), count
+        )
         for role in ROLES
     }
-    networks = _stirred(networks)
+    networks = _without_zero_weights(networks)
     z, labels = example("generator", config.model, data, count)
     x, _ = example("critic", config.model, data, count)
     if config.log.gradients:
@@ -74,15 +76,15 @@ def probe(networks: Networks, config: Config, data: DataInfo, count: int) -> Tra
     channels_last = networks.critic.shipped or (
         not (critic.random or critic.faults) and agrees(True)
     )
-    return Traits(
-        random=any(habits.random for habits in found.values()),
+    return ProbeResult(
+        random=any(behaviour.random for behaviour in found.values()),
         reasons=tuple(f"the {who} {what}" for who in found for what in found[who].reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         batch_norm=has_norms,
         shortcut=channels_last or (not critic.faults and agrees(False)),
         channels_last=channels_last,
         one_pass=not (critic.reasons or critic.faults or critic_norms),
-        unreached=unreached,
+        unused_parameters=unused_parameters,
     )
 
 
@@ -91,7 +93,9 @@ def batch_norms(network: nn.Module) -> list[str]:
     return [name for name, layer in network.named_modules() if _is_batch_norm(layer)]
 
 
-def unreached_weights(role: str, network: Adapter, x: Tensor, y: Tensor | None) -> tuple[str, ...]:
+def unused_parameters_of(
+    role: str, network: Adapter, x: Tensor, y: Tensor | None
+) -> tuple[str, ...]:
     """The trainable weights that this input's output does not depend on."""
     subject = copy_of(network)
     # In a copy, a lambda that has captured `self` still reaches the original's weights.
@@ -111,7 +115,7 @@ def unreached_weights(role: str, network: Adapter, x: Tensor, y: Tensor | None) 
     return tuple(name for name in dict.fromkeys(weights.values()) if name not in used)
 
 
-def _seldom(
+def _sometimes_unused(
     role: str, network: Adapter, two: tuple[Tensor, Tensor | None], count: int
 ) -> tuple[str, ...]:
     """The weights that one of two samples does not use. They get no decay while unused, so the
@@ -120,7 +124,7 @@ def _seldom(
     missed: list[str] = []
     for rows in [0] * count, [1] * count:
         seed_globals(0)
-        missed += unreached_weights(role, network, x[rows], y if y is None else y[rows])
+        missed += unused_parameters_of(role, network, x[rows], y if y is None else y[rows])
     return tuple(dict.fromkeys(missed))
 
 
@@ -175,7 +179,7 @@ def _is_batch_norm(layer: Any) -> TypeGuard[_BatchNorm]:
 
 
 @torch.no_grad()
-def _stirred(networks: Networks) -> Networks:
+def _without_zero_weights(networks: Networks) -> Networks:
     """A copy in which no weight that starts at 0 hides what lies behind it."""
     subject, source = copy_of(networks), torch.Generator().manual_seed(0)
     for weight in subject.parameters():
@@ -283,49 +287,53 @@ def _check_loss(
 
 
 @dataclass
-class _Habits:
+class _Behaviour:
     random: bool = False
     reasons: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
-def _examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Habits:
-    habits, subject = _Habits(), copy_of(module)
+def _examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Behaviour:
+    behaviour, subject = _Behaviour(), copy_of(module)
     seed_globals(0)
     state = global_state()
     with _Spy() as spy:
         output = run(subject, *inputs)
     if spy.backward:
-        habits.faults.append(
+        behaviour.faults.append(
             "calls backward() in forward, which adds to the real weights' gradients. "
             "Use torch.autograd.grad."
         )
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
     if global_state() != state:  # the output may not show it yet
-        habits.random = True
-        habits.reasons.append("draws random numbers")
+        behaviour.random = True
+        behaviour.reasons.append("draws random numbers")
 
     before = dict(module.named_buffers())
     for name, buffer in subject.named_buffers():
         # A write counts though it left the value as it was, as a settled spectral norm's does.
         if name not in before or buffer._version > 1 or not torch.equal(buffer, before[name]):
-            habits.reasons.append(f"writes {name.removeprefix('network.').removeprefix('loss.')}")
+            behaviour.reasons.append(
+                f"writes {name.removeprefix('network.').removeprefix('loss.')}"
+            )
             break
     for name, buffer in before.items():
         subject.get_buffer(name).data = buffer.clone()
     seed_globals(0)
     numbers, again = _plain_numbers(subject), run(subject, *inputs)
     if counters := sorted(name for name, _ in _plain_numbers(subject) - numbers):
-        habits.faults.append(f"counts in the plain attribute {counters[0]}. Keep it in a buffer.")
+        behaviour.faults.append(
+            f"counts in the plain attribute {counters[0]}. Keep it in a buffer."
+        )
     elif not torch.allclose(output, again, 0, 0, equal_nan=True):
-        habits.faults.append(
+        behaviour.faults.append(
             "gives another result each time, from the same weights, buffers and seeds. Keep its "
             "state in buffers, and draw from the global generators, without the clock."
         )
-    elif not habits.random and _mixes(module, run, inputs, output.detach()):
-        habits.reasons.append("mixes samples")
-    return habits
+    elif not behaviour.random and _mixes(module, run, inputs, output.detach()):
+        behaviour.reasons.append("mixes samples")
+    return behaviour
 
 
 def _plain_numbers(module: nn.Module) -> set[tuple[str, float]]:

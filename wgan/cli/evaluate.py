@@ -9,13 +9,13 @@ from wgan.config import classes, schema
 from wgan.data.dataset import Dataset
 from wgan.data.load import load_data
 from wgan.metrics import fid as inception
-from wgan.metrics.evaluator import Judge, Unavailable
+from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
 from wgan.saved import open_model
 from wgan.system.console import print_table
 from wgan.system.process import configure_for_use
 
-MOST_SAMPLES = 10**6
+MAX_SAMPLES = 10**6
 
 
 def main(
@@ -28,34 +28,34 @@ def main(
     fid: bool,
     fid_weights: Path | None,
 ) -> None:
-    if count is not None and not 10 <= count <= MOST_SAMPLES:
-        raise UserError(f"--count must be at least 10 and at most {MOST_SAMPLES:,}, not {count}.")
+    if count is not None and not 10 <= count <= MAX_SAMPLES:
+        raise UserError(f"--count must be at least 10 and at most {MAX_SAMPLES:,}, not {count}.")
     configure_for_use()
     model, saved = open_model(run, trust, device, "--trust")
-    source = schema.Data.model_validate(saved["config"]["data"])
+    source = schema.DataConfig.model_validate(saved["config"]["data"])
     if source.target and not trust:
         classes.require_trust({"data._target_": source.target}, run, "--trust")
     data = _data(model, source, data_root)
-    log = schema.Log.model_validate(saved["config"]["log"], extra="ignore")
+    log = schema.LogConfig.model_validate(saved["config"]["log"], extra="ignore")
     standard = {}
     if fid or fid_weights:
         standard = inception.fid_and_kid(model, data, count or inception.SAMPLES, fid_weights)
     try:
         log = log.replace(evaluate_samples=count or log.evaluate_samples)
-        judge = Judge(data, log, bool(model.classes), model.weight.device)
+        evaluator = Evaluator(data, log, bool(model.classes), model.weight.device)
     except Unavailable as cause:
         raise UserError(f"quality cannot be measured: {cause}.") from None
-    figures = judge.score(model, final=True)
-    if judge.missing:
-        print(judge.missing, file=sys.stderr)
+    metrics = evaluator.score(model, final=True)
+    if evaluator.missing:
+        print(evaluator.missing, file=sys.stderr)
 
     if as_json:
-        about = {"samples": judge.count, "data": data.info.description}
-        print(json.dumps(figures | standard | about, indent=2))
+        about = {"samples": evaluator.count, "data": data.info.description}
+        print(json.dumps(metrics | standard | about, indent=2))
         return
-    print(f"{judge.count:,} samples against {data.info.description}\n")
-    names = [name for name in judge.names if name in figures]
-    rows = [(n, figures[n], figures[f"{n}_real"], figures.get(f"{n}_error", "")) for n in names]
+    print(f"{evaluator.count:,} samples against {data.info.description}\n")
+    names = [name for name in evaluator.names if name in metrics]
+    rows = [(n, metrics[n], metrics[f"{n}_real"], metrics.get(f"{n}_error", "")) for n in names]
     print_table([("", "samples", "real", "standard error"), *rows])
     if standard:
         print(
@@ -64,19 +64,19 @@ def main(
         )
 
 
-def _data(model: Model, source: schema.Data, root: str | None) -> Dataset:
-    way_out = "" if root else "If the run's data has moved, give --data-root."
+def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
+    advice = "" if root else "If the run's data has moved, give --data-root."
     try:
         data = load_data(
             source.replace(root=str(Path(root).expanduser())) if root else source, model.data
         )
     except UserError as error:
-        raise UserError(f"{error} {way_out}") from None
+        raise UserError(f"{error} {advice}") from None
     if data.info.fingerprint != model.data.fingerprint:
         if root is None:
             raise UserError(
                 f"the run was trained on other images ({model.data.description}) than those "
-                f"found now ({data.info.description}). {way_out}"
+                f"found now ({data.info.description}). {advice}"
             )
         if model.classes and data.info.classes != model.classes:
             raise UserError(f"{data.info.description} has other classes than the run.")

@@ -12,7 +12,7 @@ from wgan.run.folder import RunFolder
 from wgan.run.resume import as_typed
 from wgan.sweep import ranking
 from wgan.sweep.ranking import Row, Run
-from wgan.system.console import figure_text, print_table
+from wgan.system.console import number_text, print_table
 
 SHOWN = (
     "frechet_distance",
@@ -56,10 +56,10 @@ def _runs_below(sweeps: list[Path]) -> list[RunFolder]:
 
 
 def _record(row: Row, rows: list[Row], keys: list[str], names: list[str]) -> dict[str, Any]:
-    figures = {
+    metrics = {
         name: {"mean": found[0], "deviation": found[1], "error": row.error(name)}
         for name in names
-        if (found := row.figure(name))
+        if (found := row.metric(name))
     }
     ties = [
         n
@@ -72,27 +72,27 @@ def _record(row: Row, rows: list[Row], keys: list[str], names: list[str]) -> dic
         "seeds": [run.config.get("seed") for run in row.runs],
         "count": len(row.runs),
         "status": row.status,
-        "figures": figures,
+        "figures": metrics,
         "ties_with": ties,
     }
 
 
 def _print_table(records: list[dict[str, Any]], keys: list[str], names: list[str]) -> None:
-    def cell(figure: dict[str, Any] | None, part: str = "mean") -> str:
-        if figure is None or figure[part] is None:
+    def cell(metric: dict[str, Any] | None, part: str = "mean") -> str:
+        if metric is None or metric[part] is None:
             return "-"
-        spread = figure["deviation"] if part == "mean" else None
-        about = "" if spread is None else f"±{figure_text(float(f'{spread:.2g}'))}"
-        return figure_text(figure[part]) + about
+        spread = metric["deviation"] if part == "mean" else None
+        about = "" if spread is None else f"±{number_text(float(f'{spread:.2g}'))}"
+        return number_text(metric[part]) + about
 
     table = []
     for number, record in enumerate(records, 1):
-        figures = record["figures"]
+        metrics = record["figures"]
         row = {"run": ",".join(record["runs"])}
         row |= {key: _setting(value) for key, value in record["settings"].items()}
-        row |= {name: cell(figures.get(name)) for name in names}
+        row |= {name: cell(metrics.get(name)) for name in names}
         if names:
-            row |= {"error": cell(figures.get(names[0]), "error"), "row": str(number)}
+            row |= {"error": cell(metrics.get(names[0]), "error"), "row": str(number)}
             row["ties_with"] = _spans(record["ties_with"]) or "-"
         if any(each["seeds"] != records[0]["seeds"][:1] for each in records):
             row |= {"count": str(record["count"]), "seed": ",".join(map(str, record["seeds"]))}
@@ -117,10 +117,10 @@ def _print_csv(records: list[dict[str, Any]], keys: list[str], names: list[str])
     columns = [f"{name}_{part}" for name in names for part in parts]
     writer.writerow(map(text, ["runs", *keys, "count", "status", "ties_with", *columns]))
     for record in records:
-        figures = [record["figures"].get(name, {}).get(part) for name in names for part in parts]
+        metrics = [record["figures"].get(name, {}).get(part) for name in names for part in parts]
         about = [record["count"], record["status"], " ".join(map(str, record["ties_with"]))]
         writer.writerow(
-            map(text, [" ".join(record["runs"]), *record["settings"].values(), *about, *figures])
+            map(text, [" ".join(record["runs"]), *record["settings"].values(), *about, *metrics])
         )
 
 
@@ -140,14 +140,14 @@ def _spans(numbers: list[int]) -> str:
 def _notes(runs: list[Run], records: list[dict[str, Any]], criterion: str | None) -> Iterator[str]:
     finished = [run for run in runs if run.summary["status"] == "finished"]
     if criterion is None:
-        way_out = RESUME if finished else "None has finished."
-        yield f"No run has quality figures, so this order means nothing. {way_out}"
+        advice = RESUME if finished else "None has finished."
+        yield f"No run has quality figures, so this order means nothing. {advice}"
     for run in finished:
         scored, done = run.summary.get("quality_iteration"), run.summary["iteration"]
         if run.summary.get("collapsed"):
             yield f"{run.folder.path} has collapsed. Try a lower train.lr; its log has the sign."
         if criterion and criterion not in run.quality:
-            yield f"{run.folder.path} has no {criterion if run.quality else 'figures'}. {RESUME}"
+            yield f"{run.folder.path} has no {criterion if run.quality else 'metrics'}. {RESUME}"
         elif criterion and scored != done:
             yield f"{run.folder.path} was last scored at iteration {scored} of {done}. {RESUME}"
     if not ranking.comparable(runs):

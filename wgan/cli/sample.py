@@ -23,9 +23,9 @@ WAYPOINTS = 6
 FRAMES_BETWEEN = 12
 FRAME_MILLISECONDS = 80
 # The whole picture is in memory, and for a GIF every frame of it.
-MOST_PIXELS = {".png": 4e9, ".gif": 4e7}
-MOST_SAMPLES = 10**9
-MOST_ROWS = 100  # with more classes, a grid is square, and by default has one image of each
+MAX_PIXELS = {".png": 4e9, ".gif": 4e7}
+MAX_SAMPLES = 10**9
+MAX_ROWS = 100  # with more classes, a grid is square, and by default has one image of each
 
 
 def main(
@@ -38,13 +38,13 @@ def main(
     model, _ = open_model(run, trust, device, "--trust")
     rows = len(model.classes) if model.classes and label is None else None
     if count is None:
-        count = 10 * (rows or 10) if (rows or 0) <= MOST_ROWS else len(model.classes)
-    rows = rows if (rows or 0) <= MOST_ROWS else None
+        count = 10 * (rows or 10) if (rows or 0) <= MAX_ROWS else len(model.classes)
+    rows = rows if (rows or 0) <= MAX_ROWS else None
     channels, height, width = model.data.shape
-    most = int(MOST_PIXELS[suffix] / (height * width)) if suffix in MOST_PIXELS else MOST_SAMPLES
+    most = int(MAX_PIXELS[suffix] / (height * width)) if suffix in MAX_PIXELS else MAX_SAMPLES
     if count > most:
-        way_out = " A .npz or a folder takes more." if suffix in MOST_PIXELS else ""
-        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{way_out}")
+        advice = " A .npz or a folder takes more." if suffix in MAX_PIXELS else ""
+        raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{advice}")
     labels = model.labels(count, label)
     if seed < 0:  # now, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
@@ -126,5 +126,5 @@ def _walk(
             # On an arc, the latents stay standard normal; on a line they would shrink halfway.
             angle = math.pi / 2 * frame / FRAMES_BETWEEN
             latents = math.cos(angle) * here + math.sin(angle) * there
-            picture = grid(model.draw(latents.split(model.at_once), labels, seed), count, rows)
+            picture = grid(model.draw(latents.split(model.batch_size), labels, seed), count, rows)
             yield to_image(picture)

@@ -7,7 +7,7 @@ from wgan.config import Config
 
 
 @dataclass(frozen=True)
-class Traits:
+class ProbeResult:
     """What the probes have found out about the networks and the loss."""
 
     random: bool  # they draw from a global generator
@@ -17,13 +17,15 @@ class Traits:
     shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
     channels_last: bool  # and in that layout
     one_pass: bool  # and for real and fake images together
-    unreached: dict[str, tuple[str, ...]]  # for each network, weights that few samples use or none
+    unused_parameters: dict[
+        str, tuple[str, ...]
+    ]  # for each network, weights that few samples use or none
 
 
 @dataclass(frozen=True)
 class Plan:
     config: Config
-    traits: Traits
+    traits: ProbeResult
     sliced: bool  # the batch is cut into slices of `parallel.micro_batch`, on one device too
     notes: tuple[str, ...] = ()  # for the log
 

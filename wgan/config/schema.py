@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 # Far above real use. A typo past them would fill the machine before it failed.
-MOST_DEVICES = 64
-MOST_BATCH = 131_072
+MAX_DEVICES = 64
+MAX_BATCH = 131_072
 TIMEOUT_SECONDS = 120.0
 
 
@@ -74,12 +74,12 @@ class Open(Section):
     model_config = ConfigDict(extra="allow")
 
 
-class Parallel(Section):
+class ParallelConfig(Section):
     name: Literal["single", "dp", "ddp"] = key("the mode; choose it with parallel=NAME")
-    devices: Annotated[int, _between(1, MOST_DEVICES), Whole] | Gpus | Literal["free"] | None = key(
+    devices: Annotated[int, _between(1, MAX_DEVICES), Whole] | Gpus | Literal["free"] | None = key(
         "devices on this node. null: 1 for single, else every GPU, or 2 CPU workers. "
         "free: one GPU that no other such run holds",
-        title=f"a count from 1 to {MOST_DEVICES}, a list of different GPU indices, free, or null",
+        title=f"a count from 1 to {MAX_DEVICES}, a list of different GPU indices, free, or null",
     )
     micro_batch: Count | None = key(
         "the most samples in one pass; also the size of the slices, where a run has those",
@@ -92,9 +92,9 @@ class Parallel(Section):
     )
 
 
-class Train(Section):
+class TrainConfig(Section):
     iterations: Count = key("generator updates in all")
-    batch_size: Annotated[int, _between(1, MOST_BATCH), Whole] = key(
+    batch_size: Annotated[int, _between(1, MAX_BATCH), Whole] = key(
         "the global batch, over all devices"
     )
     critic_steps: Annotated[int, _between(1, 1000), Whole] = key(
@@ -129,7 +129,7 @@ class Train(Section):
     )
 
 
-class Loss(Open):
+class LossConfig(Open):
     name: str = key("the loss; choose it with loss=NAME", title="a name")
     target: str | None = key(
         "your own loss class, in place of that",
@@ -146,7 +146,7 @@ class Loss(Open):
     tuned: Flag = key("take the penalty's shortcut; false gives the same gradients, more slowly")
 
 
-class Model(Section):
+class ModelConfig(Section):
     generator: Network = key("class and keywords; norm is none, group or batch")
     critic: Network = key("likewise; norm may also be spectral, and batch only without a penalty")
     latent_size: Annotated[int, _between(1, 65_536), Whole] = key("the length of a latent")
@@ -157,7 +157,7 @@ class Model(Section):
     )
 
 
-class Data(Open):
+class DataConfig(Open):
     name: Literal["mnist", "fashion_mnist", "cifar10", "folder", "array", "dataset"] = key(
         "choose it with data=NAME"
     )
@@ -187,7 +187,7 @@ class Data(Open):
     skip_corrupt: Flag = key("list unreadable images and go on without them")
 
 
-class Log(Section):
+class LogConfig(Section):
     every: Count = key("iterations between logged costs")
     sample_every: Natural = key("iterations between sample grids; 0: none")
     evaluate_every: Natural | Literal["auto"] = key(
@@ -202,25 +202,25 @@ class Log(Section):
     gradients: Flag = key("keep a running average of each channel's gradient")
 
 
-class Checkpoint(Section):
+class CheckpointConfig(Section):
     every: Count = key("iterations between checkpoints")
     keep: Natural = key("numbered checkpoints kept beside last.pt and best.pt")
 
 
-class Cuda(Section):
+class CudaConfig(Section):
     tf32: Flag = key("let float32 products round to TF32, which is quicker; off in exact mode")
     autotune: Flag = key("let cuDNN time its algorithms, so that a run does not repeat; likewise")
 
 
 class Config(Section):
-    parallel: Parallel
-    train: Train
-    loss: Loss
-    model: Model
-    data: Data
-    log: Log
-    checkpoint: Checkpoint
-    cuda: Cuda
+    parallel: ParallelConfig
+    train: TrainConfig
+    loss: LossConfig
+    model: ModelConfig
+    data: DataConfig
+    log: LogConfig
+    checkpoint: CheckpointConfig
+    cuda: CudaConfig
     seed: Natural = key("the first weights and every draw follow from it")
     device: Literal["auto", "cpu", "cuda", "mps"] = key("auto: a GPU if there is one")
     precision: Literal["fp32", "fp64", "bf16", "fp16"] = key("of the arithmetic")

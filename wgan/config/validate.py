@@ -126,8 +126,8 @@ def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError
     # Hydra takes model=NAME for a value where there is no such group.
     if kind != "model_type" or key == "model":
         return unknown_key(key)
-    way_out = f"Write {key}.name={values}" if f"{key}.name" in fields else "--help lists them"
-    return UserError(f"{key} is a group of keys, not {values!r}. {way_out}.")
+    advice = f"Write {key}.name={values}" if f"{key}.name" in fields else "--help lists them"
+    return UserError(f"{key} is a group of keys, not {values!r}. {advice}.")
 
 
 def _check_together(config: Config) -> None:

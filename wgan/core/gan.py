@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from wgan.config.plan import Plan
-from wgan.config.schema import Train
+from wgan.config.schema import TrainConfig
 from wgan.core.gradients import GradientAverages
 from wgan.core.objective import Networks, Objective
 from wgan.core.optim import load_moments, optimizer_for
-from wgan.core.sampler import Draws
+from wgan.core.sampler import BatchSampler
 from wgan.data.batch import Batch
 from wgan.data.dataset import Dataset
 from wgan.losses import Terms
@@ -24,7 +24,7 @@ from wgan.parallel.graph import Graph
 from wgan.system.seeding import Stream, rng, seed_globals
 from wgan.system.state_dicts import tensors
 
-Rate = float | Tensor  # a tensor inside a graph, where a number would be baked in
+Scalar = float | Tensor  # a tensor inside a graph, where a number would be baked in
 # Not 0: terms that cancel leave 0 or a rounding error, depending on how the batch was split.
 UNUSED = 1e-12
 
@@ -35,9 +35,11 @@ class Gan:
         dtype = torch.float64 if config.precision == "fp64" else torch.float32
         self.plan, self.data, self.layout, self.iteration = plan, data.info, layout, 0
         self.networks = networks.to(layout.device, dtype)
-        self.draws = Draws(config, data, layout.device, dtype, plan.sliced and not plan.graphed)
-        self.average = copy_of(networks.generator).eval().requires_grad_(False)
-        self.averaged = list(self.average.parameters()), list(networks.generator.parameters())
+        self.sampler = BatchSampler(
+            config, data, layout.device, dtype, plan.sliced and not plan.graphed
+        )
+        self.ema = copy_of(networks.generator).eval().requires_grad_(False)
+        self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
         self.critic = Player("critic", networks, plan, layout)
         self.generator = Player("generator", networks, plan, layout)
         self.players = {"critic": self.critic, "generator": self.generator}
@@ -49,33 +51,35 @@ class Gan:
     def step(self) -> None:
         train, i = self.config.train, self.iteration
         # For layers that draw numbers where no probe saw it: a resume still repeats them.
-        source = rng(self.config.seed, Stream.LAYERS, i, self.layout.world.rank)
+        source = rng(self.config.seed, Stream.LAYERS, i, self.layout.context.rank)
         seed_globals(int(source.integers(2**63)), self.layout.devices)
-        batches = [self.draws.for_critic(i, step) for step in range(train.critic_steps)]
-        batches.append(self.draws.for_generator(i))
-        self.terms = self.run(batches, *learning_rates(train, i), 1 - average_decay(train, i))
+        batches = [self.sampler.for_critic(i, step) for step in range(train.critic_steps)]
+        batches.append(self.sampler.for_generator(i))
+        self.terms = self.run(batches, *learning_rates(train, i), 1 - ema_decay(train, i))
         self.iteration += 1
 
     def iterate(
-        self, batches: list[Batch], critic_rate: Rate, generator_rate: Rate, average_rate: Rate
+        self, batches: list[Batch], critic_lr: Scalar, generator_lr: Scalar, ema_weight: Scalar
     ) -> dict[str, list[Terms]]:
         """The critic's updates, the generator's, and the average's. Returns the last terms."""
         for batch in batches[:-1]:
-            terms = {"critic": self.critic.update(batch, critic_rate)}
+            terms = {"critic": self.critic.update(batch, critic_lr)}
             with torch.no_grad():
                 self.networks.loss.constrain(self.critic.weights)
-        terms["generator"] = self.generator.update(batches[-1], generator_rate)
-        self._update_average(average_rate)
+        terms["generator"] = self.generator.update(batches[-1], generator_lr)
+        self._update_ema(ema_weight)
         return terms
 
     @torch.no_grad()
-    def _update_average(self, rate: Rate) -> None:
+    def _update_ema(self, weight: Scalar) -> None:
         """Samples come from it, since it scores far better while the generator still circles."""
-        averages, weights = self.averaged
-        rates: Any = [rate.to(weights[0])] * len(weights) if isinstance(rate, Tensor) else rate
-        torch._foreach_lerp_(averages, weights, rates)  # type: ignore[arg-type]
+        averages, weights = self.ema_pairs
+        lerp_weights: Any = (
+            [weight.to(weights[0])] * len(weights) if isinstance(weight, Tensor) else weight
+        )
+        torch._foreach_lerp_(averages, weights, lerp_weights)  # type: ignore[arg-type]
         for name, buffer in self.networks.generator.named_buffers():
-            self.average.get_buffer(name).copy_(buffer)  # BatchNorm's are averages already
+            self.ema.get_buffer(name).copy_(buffer)  # BatchNorm's are averages already
 
     def costs(self) -> dict[str, float]:
         """Means over the global batch of the last updates. All ranks must ask together."""
@@ -88,7 +92,7 @@ class Gan:
     def _means(self, passes: list[Terms]) -> dict[str, float]:
         mine = [(name, term.tolist()) for terms in passes for name, term in terms.items()]
         values: dict[str, list[float]] = {}
-        for theirs in self.layout.world.gather(mine):
+        for theirs in self.layout.context.gather(mine):
             for name, part in theirs:
                 values.setdefault(name, []).extend(part)
         # Correctly rounded, so that the order of the devices leaves no trace in the log.
@@ -109,7 +113,7 @@ class Gan:
         """The averaged generator, and a copy of the critic. Using them does not change the run."""
         critic = self.networks.critic
         return Model(
-            self.average, lambda: copy_of(critic), self.config.model, self.data, self.plan.slice
+            self.ema, lambda: copy_of(critic), self.config.model, self.data, self.plan.slice
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -118,7 +122,7 @@ class Gan:
             "iteration": self.iteration,
             "sliced": self.plan.sliced,
             **{role: player.network.state_dict() for role, player in self.players.items()},
-            "averaged_generator": self.average.network.state_dict(),
+            "averaged_generator": self.ema.network.state_dict(),
             "loss": self.networks.loss.state_dict(),
             "optimizers": {role: player.state_dict() for role, player in self.players.items()},
         }
@@ -128,7 +132,7 @@ class Gan:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.iteration = state["iteration"]
-        self.average.network.load_state_dict(state["averaged_generator"])
+        self.ema.network.load_state_dict(state["averaged_generator"])
         self.networks.loss.load_state_dict(state["loss"])
         for role, player in self.players.items():
             player.network.load_state_dict(state[role])
@@ -151,19 +155,23 @@ class Player:
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(self.network, config.log.gradients)
-        self.mode = distribute(Objective(networks, role, config), self.network, plan, layout)
+        self.strategy = distribute(Objective(networks, role, config), self.network, plan, layout)
         self.one, self.graphed = self.weights[0].new_ones(()), plan.graphed
-        self.seldom = [self.network.get_parameter(name) for name in plan.traits.unreached[role]]
+        self.sometimes_unused = [
+            self.network.get_parameter(name) for name in plan.traits.unused_parameters[role]
+        ]
 
-    def update(self, batch: Batch, rate: Rate) -> list[Terms]:
+    def update(self, batch: Batch, lr: Scalar) -> list[Terms]:
         """One step down the mean cost of the global batch. Returns this process's terms."""
         scale = self.scaler.scale(self.one)
-        terms = self.mode.backward(batch, scale)
-        for weight in self.seldom:  # where no sample has used it, it does not decay either
+        terms = self.strategy.backward(batch, scale)
+        for (
+            weight
+        ) in self.sometimes_unused:  # where no sample has used it, it does not decay either
             if self.graphed or weight.grad.abs().max() < UNUSED:
                 weight.grad = None
         self.gradients.update(scale)
-        self.optimizer.param_groups[0]["lr"] = rate
+        self.optimizer.param_groups[0]["lr"] = lr
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return terms
@@ -177,7 +185,7 @@ class Player:
             self.scaler.load_state_dict(state["scaler"])
 
 
-def learning_rates(train: Train, iteration: int) -> tuple[float, float]:
+def learning_rates(train: TrainConfig, iteration: int) -> tuple[float, float]:
     """The critic's and the generator's: constant, then falling over the last `train.decay`.
 
     If both fall to 0 together, the game freezes wherever it is on its circle around the goal. So
@@ -189,6 +197,6 @@ def learning_rates(train: Train, iteration: int) -> tuple[float, float]:
     return train.lr * max(level, train.settle), train.lr * level * brake * train.generator_lr_factor
 
 
-def average_decay(train: Train, iteration: int) -> float:
+def ema_decay(train: TrainConfig, iteration: int) -> float:
     """Short at first, or early samples would show mostly the random first weights."""
     return min(train.average, (1 + iteration) / (1 / train.average_span + iteration))

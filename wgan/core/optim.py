@@ -12,7 +12,7 @@ from wgan.config import Config
 # From Muon (Jordan et al., 2024): repeated, this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ROUNDS = 4
-THINNEST = 16
+MIN_MATRIX_SIDE = 16
 SMALL = 64  # Gram matrices up to this side are padded with zeros, to share their operations
 
 
@@ -65,20 +65,20 @@ class Muon(torch.optim.AdamW):
                 weight.grad = None  # so that AdamW leaves it alone
         for pairs in alike.values():
             matrices, gradients = map(list, zip(*pairs, strict=True))
-            rate = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
+            lr = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
             if group["weight_decay"]:
-                torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
-            for (matrix, gradient), whitener in zip(
-                pairs, _whiteners(gradients, rate), strict=True
+                torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
+            for (matrix, gradient), orthogonalizer in zip(
+                pairs, _orthogonalizers(gradients, lr), strict=True
             ):
                 side, length = matrix.shape
                 # Entries of about 1 times the rate, like Adam's step.
-                _subtract(matrix, whitener[:side, :side], gradient, alpha=length**0.5)
+                _subtract(matrix, orthogonalizer[:side, :side], gradient, alpha=length**0.5)
         super().step()
 
 
 def _is_matrix(weight: Tensor) -> bool:
-    return weight.dim() > 1 and min(len(weight), weight.numel() // len(weight)) >= THINNEST
+    return weight.dim() > 1 and min(len(weight), weight.numel() // len(weight)) >= MIN_MATRIX_SIDE
 
 
 def _as_matrices(weight: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,8 +96,8 @@ def _subtract(matrix: Tensor, a: Tensor, b: Tensor, alpha: float) -> None:
         matrix.T.addmm_(b.T, a.T, alpha=-alpha)
 
 
-def _whiteners(gradients: list[Tensor], rate: float | Tensor) -> Tensor:
-    """For each gradient, the matrix that takes its singular values to about `rate`.
+def _orthogonalizers(gradients: list[Tensor], lr: float | Tensor) -> Tensor:
+    """For each gradient, the matrix that takes its singular values to about `lr`.
 
     The rounds work on the small Gram matrices, so a gradient itself is multiplied only twice.
     """
@@ -107,11 +107,11 @@ def _whiteners(gradients: list[Tensor], rate: float | Tensor) -> Tensor:
     size = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-18
     gram = gram / size
     a, b, c = NEWTON_SCHULZ
-    constant, whitener = torch.diag(gram.new_full((side,), a)), None
+    constant, orthogonalizer = torch.diag(gram.new_full((side,), a)), None
     for round_ in range(ROUNDS):
         factor = torch.add(constant, gram, alpha=b).baddbmm_(gram, gram, alpha=c)
-        whitener = factor if whitener is None else factor @ whitener
+        orthogonalizer = factor if orthogonalizer is None else factor @ orthogonalizer
         if round_ < ROUNDS - 1:
             gram = factor @ gram @ factor
-    assert whitener is not None
-    return whitener * (rate * size.rsqrt())
+    assert orthogonalizer is not None
+    return orthogonalizer * (lr * size.rsqrt())

@@ -15,7 +15,7 @@ from wgan.data.dataset import Dataset
 from wgan.system.seeding import Stream, rng
 
 
-class Draws:
+class BatchSampler:
     def __init__(
         self, config: Config, data: Dataset, device: torch.device, dtype: torch.dtype, seeded: bool
     ) -> None:

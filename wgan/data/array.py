@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from wgan import UserError
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data.cache import Item, Source, cached, stamp
 from wgan.data.dataset import DataInfo, Dataset
 
 CHUNK_BYTES = 2**24
 
 
-def load(config: Data, like: DataInfo | None) -> Dataset:
+def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     path = Path(str(config.root)).resolve()
     if not path.is_file():
         raise UserError(f"data.root: {path} is not a file. Give a .npy or a .npz.")

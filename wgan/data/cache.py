@@ -15,7 +15,7 @@ import numpy as np
 from tqdm import tqdm
 
 from wgan import UserError
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data import pixels
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import Picture, as_array
@@ -24,7 +24,7 @@ from wgan.system import files
 from wgan.system.machine import usable_cores
 
 MUCH_CROPPED = 0.2
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 class Item(NamedTuple):
@@ -51,7 +51,7 @@ def stamp(path: Path) -> list[Any]:
     return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
-def cached(source: Source, config: Data, like: DataInfo | None) -> Dataset:
+def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset:
     info = DataInfo(
         config.name, "", "", config.channels, config.size, (), like.reader if like else READER
     )
@@ -238,10 +238,10 @@ def _classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, A
     return {"classes": classes, "labels": [numbers[label] for _, label in labels], "unlabelled": []}
 
 
-def _notes(index: dict[str, Any], config: Data) -> Iterator[str]:
+def _notes(index: dict[str, Any], config: DataConfig) -> Iterator[str]:
     corrupt, count, classes = index["corrupt"], index["count"], index["classes"]
-    listed = "".join(f"\n  {line}" for line in corrupt[:MOST_LISTED])
-    listed += f"\n  and {len(corrupt) - MOST_LISTED:,} more" if corrupt[MOST_LISTED:] else ""
+    listed = "".join(f"\n  {line}" for line in corrupt[:MAX_LISTED])
+    listed += f"\n  and {len(corrupt) - MAX_LISTED:,} more" if corrupt[MAX_LISTED:] else ""
     if corrupt and not (count and config.skip_corrupt):
         raise UserError(
             f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"

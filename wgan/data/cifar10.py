@@ -7,27 +7,27 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
 from wgan.system.files import cache_folder, locked, writing
 
 
-def load(config: Data, like: DataInfo | None) -> Dataset:
+def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     from torchvision.datasets import CIFAR10  # slow to import
 
     root = cache_folder() if config.root is None else Path(config.root)
     root = root.parent if root.name in (CIFAR10.base_folder, CIFAR10.filename) else root
     archive, unpacked = root / CIFAR10.filename, root / CIFAR10.base_folder
-    way_out = f"Set data.root to a folder that holds {CIFAR10.base_folder}/ or {archive.name}"
+    advice = f"Set data.root to a folder that holds {CIFAR10.base_folder}/ or {archive.name}"
     if config.root is None and not unpacked.exists():
         try:
             if not config.download and not archive.exists():
                 raise Unreachable("data.download is false")
             download([CIFAR10.url], archive, CIFAR10.tgz_md5)
         except Unreachable as cause:
-            raise UserError(f"CIFAR-10 is not in {root} ({cause}). {way_out}.") from None
+            raise UserError(f"CIFAR-10 is not in {root} ({cause}). {advice}.") from None
     try:
         if archive.exists() and not unpacked.exists():
             _unpack(archive, unpacked, CIFAR10.tgz_md5)
@@ -35,7 +35,7 @@ def load(config: Data, like: DataInfo | None) -> Dataset:
         parts = [CIFAR10(root, train) for train in (True, False)]
     except RuntimeError:
         raise UserError(
-            f"{root} holds no whole CIFAR-10. {way_out}, or for image files use data=folder."
+            f"{root} holds no whole CIFAR-10. {advice}, or for image files use data=folder."
         ) from None
 
     def through_cache(part: Any) -> Dataset:

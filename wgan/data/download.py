@@ -102,8 +102,8 @@ def _size(path: Path) -> int:
     return 0
 
 
-def _failure(url: str, cause: str, way_out: str) -> UserError:
+def _failure(url: str, cause: str, advice: str) -> UserError:
     return UserError(
         f"the download of {url} failed ({cause}). "
-        f"{way_out}, or set data.root to a folder that holds the files."
+        f"{advice}, or set data.root to a folder that holds the files."
     )

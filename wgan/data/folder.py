@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from wgan import UserError
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data.cache import Item, Source, cached, stamp
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
@@ -27,7 +27,7 @@ Name = tuple[str, ...]  # the parts of a path below the root
 File = Path | zipfile.Path
 
 
-def load(config: Data, like: DataInfo | None) -> Dataset:
+def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     root, reader = Path(str(config.root)).resolve(), like.reader if like else READER
     with ExitStack() as opened:
         if root.is_dir():

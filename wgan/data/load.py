@@ -1,6 +1,6 @@
 """Chooses the source that `data.name` names."""
 
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data import array, cifar10, folder, mnist, torch_dataset
 from wgan.data.dataset import DataInfo, Dataset
 
@@ -14,6 +14,6 @@ SOURCES = {
 }
 
 
-def load_data(config: Data, like: DataInfo | None = None) -> Dataset:
+def load_data(config: DataConfig, like: DataInfo | None = None) -> Dataset:
     """The images that `config` names. `like`: what an earlier start or another rank has found."""
     return SOURCES[config.name](config, like)

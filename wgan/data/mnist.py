@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from wgan import UserError
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
 from wgan.system.files import cache_folder
@@ -66,7 +66,7 @@ SETS = {
 }
 
 
-def load(config: Data, like: DataInfo | None) -> Dataset:
+def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     """What began on the shipped subset stays on it."""
     kind = SETS[config.name]
     if config.root is None and like is not None and like.source == SUBSET:

@@ -10,18 +10,18 @@ from torch import Tensor
 
 from wgan import UserError
 from wgan.config import classes
-from wgan.config.schema import Data
+from wgan.config.schema import DataConfig
 from wgan.data.cache import Item, Source, cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.system.seeding import globals_restored, seed_globals
 
 
-def keywords_for(config: Data) -> dict[str, Any]:
+def keywords_for(config: DataConfig) -> dict[str, Any]:
     offered = {"download": config.download, "size": config.size, "channels": config.channels}
     return offered | ({"root": config.root} if config.root else {}) | (config.model_extra or {})
 
 
-def load(config: Data, like: DataInfo | None) -> Dataset:
+def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     """Nothing tells whether a Dataset has changed, so each new run reads it again."""
     target = str(config.target)
     make = classes.find("data", target)

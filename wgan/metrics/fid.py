@@ -36,7 +36,7 @@ def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -
         import torch_fidelity
     except ImportError:
         raise UserError('--fid needs the extra: pip install ".[fid]" in the clone.') from None
-    way_out = "Give --fid-weights FILE, with torch-fidelity's weights-inception-2015-12-05 file."
+    advice = "Give --fid-weights FILE, with torch-fidelity's weights-inception-2015-12-05 file."
     try:
         if weights:  # torch-fidelity would run any code in it
             torch.load(weights, "cpu", weights_only=True)
@@ -45,7 +45,7 @@ def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -
         )
     except (OSError, RuntimeError, TypeError, EOFError, KeyError, pickle.UnpicklingError) as error:
         cause = str(error).partition("\n")[0][:200]
-        raise UserError(f"Inception's weights cannot be loaded ({cause}). {way_out}") from None
+        raise UserError(f"Inception's weights cannot be loaded ({cause}). {advice}") from None
 
     labels = None
     if model.classes and data.labels is not None:  # as frequent as in the data

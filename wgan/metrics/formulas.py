@@ -59,12 +59,12 @@ def _covered(points: Tensor, others: Tensor) -> float:
     return int(torch.cat(near).sum()) / len(points)
 
 
-def class_figures(logits: Tensor, asked: Tensor | None) -> dict[str, float]:
+def class_metrics(logits: Tensor, labels: Tensor | None) -> dict[str, float]:
     confidence, seen = logits.softmax(1).max(1)
     counts = {
         "confident_share": (confidence > CONFIDENT).sum(),
         "rarest_share": seen.bincount(minlength=logits.shape[1]).min(),
-    } | ({} if asked is None else {"label_agreement": (seen == asked).sum()})
+    } | ({} if labels is None else {"label_agreement": (seen == labels).sum()})
     return {name: int(count) / len(logits) for name, count in counts.items()}
 
 

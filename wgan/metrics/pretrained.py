@@ -27,7 +27,7 @@ class PretrainedFeatures(nn.Module):
             ) from None
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
-        way_out = "It takes a DINOv2 model's folder, or its name and a connection to Hugging Face"
+        advice = "It takes a DINOv2 model's folder, or its name and a connection to Hugging Face"
         try:
             # A saved config chooses the name, so nothing but weights may be loaded from it.
             # Given a name without safetensors, transformers would ask the Hub to convert it.
@@ -39,10 +39,10 @@ class PretrainedFeatures(nn.Module):
         except Exception as error:  # the Hub's client and the readers raise many kinds
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
-                f"log.feature_model={name} cannot be loaded ({cause}). {way_out}"
+                f"log.feature_model={name} cannot be loaded ({cause}). {advice}"
             ) from None
         if found["missing_keys"]:  # they would be filled with random numbers
-            raise Unavailable(f"log.feature_model={name} is another kind of model. {way_out}")
+            raise Unavailable(f"log.feature_model={name} is another kind of model. {advice}")
         self.model = model.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, None]:

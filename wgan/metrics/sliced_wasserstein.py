@@ -16,7 +16,7 @@ PATCH = 7
 PATCHES = 2**14  # of each level, over all images
 DIRECTIONS = 64
 SMALLEST_SIDE = 16
-PIXELS_AT_ONCE = 2**20
+PIXELS_PER_BATCH = 2**20
 
 
 class SlicedWasserstein:
@@ -50,7 +50,7 @@ class SlicedWasserstein:
         """For each level, N×patches×C×49, from the same random places every time."""
         source = torch.Generator().manual_seed(0)
         parts: list[list[Tensor]] = []
-        for part in images.split(max(1, PIXELS_AT_ONCE // images[0].numel())):
+        for part in images.split(max(1, PIXELS_PER_BATCH // images[0].numel())):
             parts.append([])
             for level in _pyramid(part / 255):
                 windows = level.unfold(2, PATCH, 1).unfold(3, PATCH, 1)

@@ -31,7 +31,7 @@ class Adapter(nn.Module):
         return output.reshape(count, *self.gives)
 
 
-def keywords_for(role: str, model: schema.Model, data: DataInfo) -> dict[str, Any]:
+def keywords_for(role: str, model: schema.ModelConfig, data: DataInfo) -> dict[str, Any]:
     """What the class is offered: the data's shape, and the keys of its config node."""
     return {
         "channels": data.channels,
@@ -41,7 +41,9 @@ def keywords_for(role: str, model: schema.Model, data: DataInfo) -> dict[str, An
     } | {key: value for key, value in getattr(model, role).items() if key != "_target_"}
 
 
-def build(roles: tuple[str, ...], model: schema.Model, data: DataInfo, count: int) -> list[Adapter]:
+def build(
+    roles: tuple[str, ...], model: schema.ModelConfig, data: DataInfo, count: int
+) -> list[Adapter]:
     """On the CPU. A user's class is tried on `count` samples, which also fills its lazy layers."""
     networks = []
     for role in roles:
@@ -54,7 +56,7 @@ def build(roles: tuple[str, ...], model: schema.Model, data: DataInfo, count: in
 
 
 def example(
-    role: str, model: schema.Model, data: DataInfo, count: int
+    role: str, model: schema.ModelConfig, data: DataInfo, count: int
 ) -> tuple[Tensor, Tensor | None]:
     """An input for that network, and its labels."""
     source = torch.Generator().manual_seed(0)
@@ -75,7 +77,7 @@ def copy_of(network: Module) -> Module:
 
 
 def _adapted(
-    role: str, network: nn.Module, model: schema.Model, data: DataInfo, count: int
+    role: str, network: nn.Module, model: schema.ModelConfig, data: DataInfo, count: int
 ) -> Adapter:
     images: list[Shape] = [data.shape, (math.prod(data.shape),)]
     latents: list[Shape] = [(model.latent_size,), (model.latent_size, 1, 1)]

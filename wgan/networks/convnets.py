@@ -13,9 +13,9 @@ from wgan.networks.layers import (
     GROUPS,
     FlattenPixels,
     Modes,
-    PacedTranspose,
     Projection,
     Residual,
+    ScaledTranspose,
     Size,
     SmoothTranspose,
     UnflattenPixels,
@@ -68,7 +68,7 @@ class ConvGenerator(SequentialGenerator):
     `first`: a layer on the latent, such as `Modes`. `output`: the last activation.
     `norm_maps`: whether feature maps get the norm too, and not only the dense layers.
     `residuals`: how many of the smallest maps get a residual convolution.
-    `smooth`: whether it doubles by `SmoothTranspose`, in place of `kernel` and `pace`.
+    `smooth`: whether it doubles by `SmoothTranspose`, in place of `kernel` and `lr_multiplier`.
     """
 
     def __init__(
@@ -87,7 +87,7 @@ class ConvGenerator(SequentialGenerator):
         residuals: int = 0,
         kernel: int = 4,
         slope: float = 0.0,
-        pace: float = 1.0,
+        lr_multiplier: float = 1.0,
         smooth: bool = False,
     ) -> None:
         def map_size(doublings_left: int) -> list[int]:
@@ -119,7 +119,7 @@ class ConvGenerator(SequentialGenerator):
             if smooth:
                 layers += [SmoothTranspose(inputs, outputs)]
             else:
-                layers += [PacedTranspose(inputs, outputs, *geometry, pace=pace)]
+                layers += [ScaledTranspose(inputs, outputs, *geometry, lr_multiplier=lr_multiplier)]
         super().__init__([*layers, output], latent_size, classes, size)
 
 

@@ -55,20 +55,23 @@ class UnflattenPixels(nn.Module):
         return x.unflatten(1, (*self.size, -1)).movedim(3, 1)
 
 
-class PacedTranspose(nn.ConvTranspose2d):
-    """A transposed convolution whose weight is stored `pace` times smaller than it is used.
+class ScaledTranspose(nn.ConvTranspose2d):
+    """A transposed convolution that learns `lr_multiplier` times as fast as a stock one.
 
-    The optimisers' steps have a fixed size, so the layer learns `pace` times as fast. At the rate
-    that suits a generator's dense layers, its thin convolutions would hold it back.
+    Its weight is stored that many times smaller than it is used, and an optimiser's step has a
+    fixed size. The learning rate that suits a generator's dense layers is too low for its thin
+    convolutions.
     """
 
-    def __init__(self, *arguments: Any, pace: float = 1.0) -> None:
+    def __init__(self, *arguments: Any, lr_multiplier: float = 1.0) -> None:
         super().__init__(*arguments)
-        self.weight.detach().mul_(1 / pace)
-        self.pace = float(pace)  # torch 2.11 cannot export an int times a weight to ONNX
+        self.weight.detach().mul_(1 / lr_multiplier)
+        self.lr_multiplier = float(
+            lr_multiplier
+        )  # torch 2.11 cannot export an int times a weight to ONNX
 
     def forward(self, x: Tensor, output_size: list[int] | None = None) -> Tensor:
-        weight = self.weight if self.pace == 1 else self.pace * self.weight
+        weight = self.weight if self.lr_multiplier == 1 else self.lr_multiplier * self.weight
         geometry: Any = self.stride, self.padding, self.output_padding
         return F.conv_transpose2d(x, weight, self.bias, *geometry)
 
@@ -104,8 +107,8 @@ class Modes(nn.Module):
 
     Digits are islands. A generator that is smooth in its latent has to draw the water between
     them, and the code lets it cross quickly. That buys sure digits at some cost in recall.
-    `loudness` is the code's length against the latent's: a loud one makes surer digits, and fixes
-    early how frequent each is.
+    `relative_length` is the code's length over the latent's. A longer code gives clearer digits,
+    and fixes the frequency of each digit early in training.
 
     The true gradient of a very sharp code comes from the few latents on a border. Given a
     `training_sharpness`, training passes back the gradient of that gentler code instead, to which
@@ -116,14 +119,14 @@ class Modes(nn.Module):
         self,
         latent_size: int,
         count: int,
-        loudness: float,
+        relative_length: float,
         sharpness: float = 8.0,
         training_sharpness: float | None = None,
     ) -> None:
         super().__init__()
         self.directions = nn.Parameter(torch.randn(count, latent_size))
         self.offsets = nn.Parameter(torch.zeros(count)) if training_sharpness else None
-        self.gain = loudness * math.sqrt(latent_size)
+        self.gain = relative_length * math.sqrt(latent_size)
         self.sharpness, self.training_sharpness = sharpness, training_sharpness
 
     def forward(self, z: Tensor) -> Tensor:

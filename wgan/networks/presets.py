@@ -33,7 +33,7 @@ def _digit_generator(
     units: int,
     modes: int,
     *,
-    pace: float,
+    lr_multiplier: float,
     **code: float,
 ) -> ConvGenerator:
     check(norm, filters=filters, units=units, modes=modes)
@@ -45,7 +45,7 @@ def _digit_generator(
         units=[units] * 2,
         widths=_widths(size, filters)[::-1],
         norm_maps=False,
-        pace=pace,
+        lr_multiplier=lr_multiplier,
         output=SaturatingSigmoid(),
     )
 
@@ -56,7 +56,9 @@ def SharpGenerator(
 ) -> ConvGenerator:  # fmt: skip
     """Draws few shapes that are between two digits, and so turns abruptly on a walk."""
     given = channels, size, latent_size, classes, norm, filters, units, modes
-    return _digit_generator(*given, pace=24, loudness=0.3, sharpness=48, training_sharpness=3)
+    return _digit_generator(
+        *given, lr_multiplier=24, relative_length=0.3, sharpness=48, training_sharpness=3
+    )
 
 
 def WideGenerator(
@@ -64,7 +66,7 @@ def WideGenerator(
     norm: str = "group", filters: int = 16, units: int = 256, modes: int = 32,
 ) -> ConvGenerator:  # fmt: skip
     given = channels, size, latent_size, classes, norm, filters, units, modes
-    return _digit_generator(*given, pace=24, loudness=0.3)
+    return _digit_generator(*given, lr_multiplier=24, relative_length=0.3)
 
 
 def DeepGenerator(
@@ -72,7 +74,7 @@ def DeepGenerator(
     norm: str = "group", filters: int = 16, units: int = 192, modes: int = 32,
 ) -> ConvGenerator:  # fmt: skip
     given = channels, size, latent_size, classes, norm, filters, units, modes
-    return _digit_generator(*given, pace=1, loudness=0.5)
+    return _digit_generator(*given, lr_multiplier=1, relative_length=0.5)
 
 
 def Generator(
@@ -84,7 +86,9 @@ def Generator(
     check_groups(filters)
     return ConvGenerator(
         *(channels, size, latent_size, classes, norm),
-        first=Modes(latent_size, modes, loudness=1.5) if modes and not classes else nn.Identity(),
+        first=Modes(latent_size, modes, relative_length=1.5)
+        if modes and not classes
+        else nn.Identity(),
         units=[units],
         widths=_widths(size, filters)[::-1],
         output=nn.Sigmoid(),

@@ -27,7 +27,7 @@ from wgan.system.machine import allowed_cpus
 T = TypeVar("T")
 # A rank that is alive may take any time, as in an evaluation. The watchdog ends a job that hangs.
 PATIENCE = timedelta(days=1)
-_joined: list["World"] = []
+_joined: list["DistributedContext"] = []
 
 
 class Captured(Protocol):
@@ -37,11 +37,11 @@ class Captured(Protocol):
 
 
 @dataclass(eq=False)
-class World:
+class DistributedContext:
     """Without arguments: this process alone, where every operation is trivial."""
 
     rank: int = 0
-    size: int = 1
+    world_size: int = 1
     local_rank: int = 0
     local_size: int = 1
     node: int = 0  # the first rank on this rank's node
@@ -63,22 +63,22 @@ class World:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank. It travels over gloo and waits for no GPU."""
-        if self.size == 1:
+        if self.world_size == 1:
             return [value]
-        values: list[Any] = [None] * self.size
+        values: list[Any] = [None] * self.world_size
         self.note_collective()
         dist.all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T, source: int) -> T:
         box = [value]
-        if self.size > 1:
+        if self.world_size > 1:
             dist.broadcast_object_list(box, source)
         return box[0]
 
     def vote(self, yes: bool) -> Callable[[], bool]:
         """Start asking whether any rank says yes. Calling the result waits for the answer."""
-        if self.size == 1:
+        if self.world_size == 1:
             return lambda: yes
         count = torch.tensor([int(yes)])
         work = dist.all_reduce(count, async_op=True)
@@ -86,7 +86,7 @@ class World:
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Over all ranks. It can be differentiated, and a graph can hold it."""
-        return _all_reduce(tensor) if self.size > 1 or self in _joined else tensor
+        return _all_reduce(tensor) if self.world_size > 1 or self in _joined else tensor
 
     def group(self, device: torch.device) -> Any:
         """The process group for tensors on `device`. NCCL wants a GPU for each rank."""
@@ -120,7 +120,7 @@ _all_reduce.register_fake(lambda tensor: tensor.new_empty(tensor.shape))
 _all_reduce.register_autograd(lambda ctx, gradient: _all_reduce(gradient))
 
 
-def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> World:
+def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> DistributedContext:
     """Join the other processes that `launcher` has started. A process does so once."""
     if _joined:
         return _joined[0]
@@ -136,27 +136,33 @@ def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> 
 
 def join_through(
     store: "dist.Store", launcher: cluster.Launcher, timeout: float, report: Callable[[str], None]
-) -> World:
+) -> DistributedContext:
     """`report` is told why the watchdog ends the job, before this process exits."""
     # After a failure NCCL would leave a mark in torchrun's store, at which restarted workers abort.
     os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
     rank, size = launcher.rank, launcher.size
     store = rendezvous.meet(store, rank, size, timeout)
     # With a client of its own, since the main thread's may be waiting.
-    world = World(rank, size, watchdog=Watchdog(store.clone(), rank, size, timeout, report))
+    context = DistributedContext(
+        rank, size, watchdog=Watchdog(store.clone(), rank, size, timeout, report)
+    )
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
-    _joined.append(world)
+    _joined.append(context)
     cluster.has_peers = size > 1
-    atexit.register(world.leave)
+    atexit.register(context.leave)
 
     # A launcher may deal the ranks to the nodes in any order and number.
     node, cpus = launcher.node or socket.gethostname(), allowed_cpus()
-    everyone = world.gather((node, cpus))
+    everyone = context.gather((node, cpus))
     here = {other: theirs for other, (where, theirs) in enumerate(everyone) if where == node}
-    world.local_rank, world.local_size, world.node = list(here).index(rank), len(here), min(here)
-    world.node_count = len({where for where, _ in everyone})
-    world.ranks_on_my_cpus = sum(not cpus.isdisjoint(theirs) for theirs in here.values())
-    return world
+    context.local_rank, context.local_size, context.node = (
+        list(here).index(rank),
+        len(here),
+        min(here),
+    )
+    context.node_count = len({where for where, _ in everyone})
+    context.ranks_on_my_cpus = sum(not cpus.isdisjoint(theirs) for theirs in here.values())
+    return context
 
 
 def _print_error(message: str) -> None:

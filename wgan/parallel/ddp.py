@@ -13,13 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
-from wgan.parallel.context import World
-from wgan.parallel.strategy import Mode, views
+from wgan.parallel.context import DistributedContext
+from wgan.parallel.strategy import Strategy, views
 
 ONE_BUCKET_MB = 2**20  # so large that all gradients share a bucket
 
 
-class DDP(Mode):
+class DDP(Strategy):
     @cached_property
     def parallel(self) -> DistributedDataParallel:
         """Made at the first step, when both networks have their final form."""
@@ -33,19 +33,19 @@ class DDP(Mode):
         options["bucket_cap_mb"] = ONE_BUCKET_MB
         for weight in others:
             weight.requires_grad_(False)
-        group = self.layout.world.group(self.layout.device)
+        group = self.layout.context.group(self.layout.device)
         parallel = DistributedDataParallel(self.objective, process_group=group, **options)
         for weight in others:
             weight.requires_grad_(True)
-        parallel.register_comm_hook((self.layout.world, self.weights), _sum_in_order)
+        parallel.register_comm_hook((self.layout.context, self.weights), _sum_in_order)
         return parallel
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        world, factor, results = self.layout.world, scale / batch.size, []
-        mine = batch.shard(world.rank, world.size).split(self.micro_batch)
+        context, factor, results = self.layout.context, scale / batch.size, []
+        mine = batch.shard(context.rank, context.world_size).split(self.micro_batch)
         for piece in mine:
             with nullcontext() if piece is mine[-1] else self.parallel.no_sync():
-                with global_statistics(self.plan, world.sum):
+                with global_statistics(self.plan, context.sum):
                     total, terms = self.parallel(factor, piece)
                 _Reach.apply(total, *self.weights).backward(inputs=self.weights)
             results.append(terms)
@@ -53,17 +53,17 @@ class DDP(Mode):
 
 
 def _sum_in_order(
-    state: tuple[World, list[nn.Parameter]], bucket: dist.GradBucket
+    state: tuple[DistributedContext, list[nn.Parameter]], bucket: dist.GradBucket
 ) -> torch.futures.Future[Tensor]:
     """Sum the gradients over the ranks, laid out in the order of the weights.
 
     With three ranks or more, a number's place in the buffer decides the order of its sum. DDP
     rearranges its buckets after its first step, so a resumed run would round differently.
     """
-    world, weights = state
+    context, weights = state
     gradients = dict(zip(bucket.parameters(), bucket.gradients(), strict=True))
     parts = [gradients[weight].view(-1) for weight in weights]
-    total = world.sum(torch.cat(parts))
+    total = context.sum(torch.cat(parts))
     torch._foreach_copy_(parts, total.split([len(part) for part in parts]))
     done: torch.futures.Future[Tensor] = torch.futures.Future()
     done.set_result(bucket.buffer())
@@ -83,18 +83,18 @@ class _Reach(torch.autograd.Function):
         return gradient, *[None] * ctx.count
 
 
-class FlatDDP(Mode):
+class FlatDDP(Strategy):
     """Inside a graph, where DDP's hooks cannot run: one sum of all gradients after the passes."""
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        world, results = self.layout.world, []
+        context, results = self.layout.context, []
         flat = scale.new_zeros(sum(weight.numel() for weight in self.weights))
-        for piece in batch.shard(world.rank, world.size).split(self.micro_batch):
-            with global_statistics(self.plan, world.sum):
+        for piece in batch.shard(context.rank, context.world_size).split(self.micro_batch):
+            with global_statistics(self.plan, context.sum):
                 total, terms = self.objective(scale / batch.size, piece)
             gradients = torch.autograd.grad(total, self.weights, materialize_grads=True)
             torch._foreach_add_(views(flat, self.weights), gradients)
             results.append(terms)
-        for weight, part in zip(self.weights, views(world.sum(flat), self.weights), strict=True):
+        for weight, part in zip(self.weights, views(context.sum(flat), self.weights), strict=True):
             weight.grad = part
         return results

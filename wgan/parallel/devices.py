@@ -15,7 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from wgan import UserError
 from wgan.config import Config
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.parallel.rendezvous import name_ranks
 from wgan.system import cluster
 from wgan.system.files import cache_folder, require_locks
@@ -30,7 +30,7 @@ T = TypeVar("T")
 class Layout:
     devices: tuple[torch.device, ...]  # those of this process; the weights are on the first
     threads: int
-    world: World
+    context: DistributedContext
 
     @property
     def device(self) -> torch.device:
@@ -39,9 +39,9 @@ class Layout:
     @property
     def count(self) -> int:
         """Devices over all nodes."""
-        return len(self.devices) * self.world.size
+        return len(self.devices) * self.context.world_size
 
-    def side_by_side(self, calls: Sequence[Callable[[], T]]) -> list[T]:
+    def run_in_threads(self, calls: Sequence[Callable[[], T]]) -> list[T]:
         """Each call in the thread of its device, which lasts as long as the layout."""
         running = [thread.submit(call) for thread, call in zip(self._threads, calls, strict=False)]
         wait(running)
@@ -59,47 +59,47 @@ def _enter(device: torch.device, threads: int) -> None:
         torch.accelerator.set_device_index(device.index)
 
 
-def layout_for(config: Config, world: World) -> Layout:
+def layout_for(config: Config, context: DistributedContext) -> Layout:
     """Under `ddp`, all ranks must ask together."""
     ddp = config.parallel.name == "ddp"
-    devices = (_rank_device(config, world),) if ddp else node_devices(config)
-    cores = usable_cores() // world.ranks_on_my_cpus
+    devices = (_rank_device(config, context),) if ddp else node_devices(config)
+    cores = usable_cores() // context.ranks_on_my_cpus
     cores = min(cores, cluster.srun_cpus() or cores)  # not every SLURM binds its tasks to cores
     threads = config.threads or max(1, cores // len(devices))
     if config.parallel.exact:
         threads = 1  # the thread count decides the order of a kernel's sums
-    return Layout(devices, threads, world)
+    return Layout(devices, threads, context)
 
 
-def _rank_device(config: Config, world: World) -> torch.device:
-    device = node_devices(config, world.local_size)[world.local_rank]
+def _rank_device(config: Config, context: DistributedContext) -> torch.device:
+    device = node_devices(config, context.local_size)[context.local_rank]
     # Ranks that each see only their own GPU all call it cuda:0, so its UUID tells them apart.
     gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
     visible = [str(torch.cuda.get_device_properties(index).uuid) for index in gpus]
-    taken = world.gather((world.node, device.index, visible[device.index]) if visible else None)
+    taken = context.gather((context.node, device.index, visible[device.index]) if visible else None)
     shared = [rank for rank, card in enumerate(taken) if card and taken.count(card) > 1]
     if shared and not isinstance(config.parallel.devices, tuple):
         raise UserError(
             f"{name_ranks(shared)} would share GPUs, since a node has more ranks than GPUs. "
             "Start one rank for each GPU, or use device=cpu."
         )
-    world.shares_gpus = bool(shared)
-    if any(node == world.node and uuid not in visible for node, _, uuid in filter(None, taken)):
+    context.shares_gpus = bool(shared)
+    if any(node == context.node and uuid not in visible for node, _, uuid in filter(None, taken)):
         # NCCL's direct copies fail between GPUs that SLURM hides from each other.
         os.environ.setdefault("NCCL_P2P_DISABLE", "1")
     return device
 
 
-def device_type(asked: str) -> str:
+def device_type(requested: str) -> str:
     """`auto` is a CUDA card if the machine has one, whether or not torch can use it."""
-    if asked == "auto":
+    if requested == "auto":
         return "cuda" if torch.cuda.device_count() else "cpu"
-    if asked != "cpu" and not torch.get_device_module(asked).device_count():
+    if requested != "cpu" and not torch.get_device_module(requested).device_count():
         raise UserError(
-            f"device={asked}, but torch sees no GPU of that kind. "
+            f"device={requested}, but torch sees no GPU of that kind. "
             f"{_build_note() or 'Check the driver.'} Or use device=cpu."
         )
-    return asked
+    return requested
 
 
 def one_device(name: str) -> torch.device:
@@ -112,29 +112,34 @@ def one_device(name: str) -> torch.device:
 
 def node_devices(config: Config, workers: int | None = None) -> tuple[torch.device, ...]:
     """The devices of this node. `workers`: how many processes a launcher has started on it."""
-    mode, asked, kind = config.parallel.name, config.parallel.devices, device_type(config.device)
+    strategy, requested, kind = (
+        config.parallel.name,
+        config.parallel.devices,
+        device_type(config.device),
+    )
     gpus = 0 if kind == "cpu" else torch.get_device_module(kind).device_count()
-    if kind == "mps" and (mode != "single" or config.precision == "fp64" or config.compile):
+    if kind == "mps" and (strategy != "single" or config.precision == "fp64" or config.compile):
         raise UserError(
             "device=mps is one GPU without float64 or graphs. Use parallel=single, compile=false "
             "and another precision than fp64, or device=cpu."
         )
-    if isinstance(asked, str):
-        if mode != "single":
+    if isinstance(requested, str):
+        if strategy != "single":
             raise UserError(
                 "parallel.devices=free, which sweep=side_by_side sets, takes one device. "
-                f"Use parallel=single, or for parallel={mode} sweep with -m instead."
+                f"Use parallel=single, or for parallel={strategy} sweep with -m instead."
             )
-        asked = (_free_gpu(gpus)[0],) if kind == "cuda" else 1
-    if isinstance(asked, tuple) and not gpus:
+        requested = (_free_gpu(gpus)[0],) if kind == "cuda" else 1
+    if isinstance(requested, tuple) and not gpus:
         cause = "device=cpu" if config.device == "cpu" else "torch sees no GPU"
         raise UserError(
-            f"parallel.devices={list(asked)} names GPUs, but {cause}. Give a count of CPU workers."
+            f"parallel.devices={list(requested)} names GPUs, but {cause}. "
+            "Give a count of CPU workers."
         )
-    if asked is None:
-        asked = workers or (1 if mode == "single" else gpus or CPU_WORKERS)
-    indices = asked if isinstance(asked, tuple) else range(asked)
-    if mode == "single" and len(indices) > 1:
+    if requested is None:
+        requested = workers or (1 if strategy == "single" else gpus or CPU_WORKERS)
+    indices = requested if isinstance(requested, tuple) else range(requested)
+    if strategy == "single" and len(indices) > 1:
         raise UserError(
             f"parallel.devices is {len(indices)}, but parallel=single runs on one. "
             "Add parallel=dp or parallel=ddp."
@@ -144,23 +149,23 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
             f"parallel.devices is {len(indices)}, but the launcher has started {workers} ranks on "
             "this node. Make the two match, or leave parallel.devices out."
         )
-    if workers and gpus and not isinstance(asked, tuple):  # each may see only its own
+    if workers and gpus and not isinstance(requested, tuple):  # each may see only its own
         return _devices(kind, [index % gpus for index in indices])
     return _devices(kind, indices)
 
 
 def describe(config: Config, layout: Layout) -> str:
     unit = {"single": "device", "dp": "replica", "ddp": "worker"}[config.parallel.name]
-    mode = f"{config.parallel.name}, exact" if config.parallel.exact else config.parallel.name
+    strategy = f"{config.parallel.name}, exact" if config.parallel.exact else config.parallel.name
     if layout.device.type == "cpu":
         place, backend = f"the CPU with {_count(layout.threads, 'thread')} each", "gloo"
     else:
-        local = layout.world.local_size if config.parallel.name == "ddp" else None
+        local = layout.context.local_size if config.parallel.name == "ddp" else None
         names = ", ".join(map(str, dict.fromkeys(node_devices(config, local))))
         place, backend = f"{names} ({device_name(layout.device)})", "NCCL"
-    line = f"{mode}: {_count(layout.count, unit)} on {place}"
+    line = f"{strategy}: {_count(layout.count, unit)} on {place}"
     if config.parallel.name == "ddp":
-        line += f", {backend}, {_count(layout.world.node_count, 'node')}"
+        line += f", {backend}, {_count(layout.context.node_count, 'node')}"
     line += f"; {config.precision}, global batch {config.train.batch_size}"
     notes = _build_note() if config.device == "auto" else None, _idle_note(config, layout)
     return "\nWARNING: ".join([line, *filter(None, notes)])
@@ -192,7 +197,7 @@ def _build_note() -> str | None:
 
 def _idle_note(config: Config, layout: Layout) -> str | None:
     every_gpu = config.parallel.name == "ddp" and config.parallel.devices is None
-    ranks = layout.world.local_size
+    ranks = layout.context.local_size
     if every_gpu and layout.device.type == "cuda" and (gpus := torch.cuda.device_count()) > ranks:
         return f"this node has {gpus} GPUs, but {_count(ranks, 'rank')}. Start one for each GPU."
     return None

@@ -13,10 +13,10 @@ from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.parallel.batch_norm import global_statistics
 from wgan.parallel.devices import Layout
-from wgan.parallel.strategy import Mode
+from wgan.parallel.strategy import Strategy
 
 
-class DP(Mode):
+class DP(Strategy):
     @cached_property
     def parallel(self) -> "DataParallel":
         return DataParallel(_Scoped(self.objective), self.layout)
@@ -65,7 +65,7 @@ class DataParallel(nn.DataParallel):
 
     def parallel_apply(self, replicas: Sequence[Any], inputs: Sequence[Any], kwargs: Any) -> Any:
         calls = [partial(replica, *args) for replica, args in zip(replicas, inputs, strict=True)]
-        return self.layout.side_by_side(calls)
+        return self.layout.run_in_threads(calls)
 
     def gather(self, outputs: Any, output_device: Any) -> Any:
         def joined(parts: Sequence[Tensor]) -> Tensor:

@@ -48,9 +48,9 @@ class Graph:
     ) -> None:
         """`state` gives every tensor that `function` changes in place."""
         self.function, self.state = function, state
-        self.device, self.world = layout.device, layout.world
+        self.device, self.context = layout.device, layout.context
         self.replay: Callable[[], Any] | None = None
-        self.world.graphs.add(self)
+        self.context.graphs.add(self)
 
     def __call__(self, *inputs: Any) -> Any:
         if self.replay is None:
@@ -80,7 +80,7 @@ class Graph:
             replay = _as_cuda_graph(iterate)
         else:
             iterate()  # for the optimisers' state
-            with self.world.in_step(False):  # compiling can take minutes
+            with self.context.in_step(False):  # compiling can take minutes
                 replay = _as_compiled_trace(iterate, self.state)
                 replay()  # the first call compiles
         with torch.no_grad():
@@ -124,7 +124,7 @@ def _as_compiled_trace(
     iterate: Callable[[], Any], state: Callable[[], dict[str, Tensor]]
 ) -> Callable[[], Any]:
     aten = torch.ops.aten
-    with _TensorRates():
+    with _TensorLearningRates():
         traced = make_fx(lambda: iterate(), {aten._fused_adamw_.tensor_lr: _adamw})()
     for node in reversed(traced.graph.nodes):
         if getattr(node.target, "namespace", None) == "profiler":
@@ -176,7 +176,7 @@ def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
         weight.mul_(1 - lr * decay).sub_(lr / (1 - beta1 ** step.double()) * mean / size)
 
 
-class _TensorRates(TorchFunctionMode):
+class _TensorLearningRates(TorchFunctionMode):
     """On a CPU, torch's RMSprop would read a rate that is a tensor as a number."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -20,7 +20,7 @@ import torch.distributed as dist
 
 from wgan import UserError
 from wgan.parallel.rendezvous import keep_to_loopback
-from wgan.parallel.worker import FOLLOWED
+from wgan.parallel.worker import PEER_FAILED
 from wgan.system import stop
 from wgan.system.files import replace
 
@@ -73,7 +73,7 @@ def launch(count: int, timeout: float, function: Callable[..., T], *arguments: A
                 )
             deadline = math.inf
             while None in (codes := [w.poll() for w in workers]) and time.monotonic() < deadline:
-                if any(code not in (None, 0, FOLLOWED) for code in codes):
+                if any(code not in (None, 0, PEER_FAILED) for code in codes):
                     deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
                 time.sleep(0.05)
         finally:
@@ -90,7 +90,7 @@ def _first_failure(folder: Path, codes: list[int | None]) -> BaseException:
     if errors := sorted(folder.glob("error.*")):  # their names sort by time
         return UserError(errors[0].read_text())
     ended = {rank: code for rank, code in enumerate(codes) if code}
-    rank = min(ended, key=lambda rank: ended[rank] == FOLLOWED, default=0)
+    rank = min(ended, key=lambda rank: ended[rank] == PEER_FAILED, default=0)
     code = ended.get(rank, 0)
     if -code == stop.received():  # before it had begun to listen
         return KeyboardInterrupt()

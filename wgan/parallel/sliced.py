@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.networks.build import copy_of
-from wgan.parallel.strategy import Mode, views
+from wgan.parallel.strategy import Strategy, views
 from wgan.system.seeding import seed_globals
 
 ONE = 2.0**40  # a resolution of 1e-12, and room for sums up to 4e6
 ROOM = 2.0**62
 
 
-class Sliced(Mode):
+class Sliced(Strategy):
     @cached_property
     def replicas(self) -> list["_Replica"]:
         """Made at the first step, when both networks have their final form."""
@@ -34,9 +34,9 @@ class Sliced(Mode):
         return [_Replica(module, names, self.plan.sliced) for module in (self.objective, *copies)]
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        world, (first, *others) = self.layout.world, self.replicas
+        context, (first, *others) = self.layout.context, self.replicas
         slices = batch.split(self.micro_batch)
-        mine, here = slices[world.rank :: world.size], len(self.replicas)
+        mine, here = slices[context.rank :: context.world_size], len(self.replicas)
         with torch.no_grad():
             for replica in others:
                 for copy, original in zip(replica.tensors(), first.tensors(), strict=True):
@@ -51,15 +51,15 @@ class Sliced(Mode):
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's generators, and on a CPU torch's.
         one_at_a_time = here == 1 or self.plan.traits.random
-        done = [call() for call in calls] if one_at_a_time else self.layout.side_by_side(calls)
+        done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
         for part, terms in rest:
             total.sum += part.sum.to(total.sum.device)
             results += terms
-        gradients = views(total.gradient(world.sum(total.sum)), first.weights)
+        gradients = views(total.gradient(context.sum(total.sum)), first.weights)
         for weight, gradient in zip(first.weights, gradients, strict=True):
             weight.grad = gradient
-        if first.buffers and world.size > 1:
+        if first.buffers and context.world_size > 1:
             self._take_first_ranks([buffer for _, _, buffer in first.buffers])
         return results
 
@@ -67,7 +67,7 @@ class Sliced(Mode):
     def _take_first_ranks(self, buffers: list[Tensor]) -> None:
         """As a sum to which the other ranks add zeros, since a graph can hold a sum."""
         flat = torch.cat([buffer.flatten().double() for buffer in buffers])
-        flat = self.layout.world.sum(torch.zeros_like(flat) if self.layout.world.rank else flat)
+        flat = self.layout.context.sum(torch.zeros_like(flat) if self.layout.context.rank else flat)
         for buffer, part in zip(buffers, flat.split([b.numel() for b in buffers]), strict=True):
             buffer.copy_(part.view(buffer.shape))
 

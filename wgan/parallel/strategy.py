@@ -11,7 +11,7 @@ from wgan.losses import Terms
 from wgan.parallel.devices import Layout
 
 
-class Mode(ABC):
+class Strategy(ABC):
     def __init__(
         self, objective: nn.Module, weights: list[nn.Parameter], plan: Plan, layout: Layout
     ) -> None:
@@ -40,7 +40,7 @@ class Mode(ABC):
                 weight.grad = torch.zeros_like(weight)
 
 
-class Single(Mode):
+class Single(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         factor, results = scale / batch.size, []
         for piece in batch.split(self.micro_batch):

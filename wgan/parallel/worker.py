@@ -12,7 +12,7 @@ from wgan.system import cluster, errors, stop
 from wgan.system.console import guard_streams
 from wgan.system.files import replace
 
-FOLLOWED = 75  # the exit status of a worker that ends only because another one did
+PEER_FAILED = 75  # the exit status of a worker that ends only because another one did
 
 
 def main(folder: Path, parent: int, timeout: float) -> int:
@@ -32,15 +32,15 @@ def main(folder: Path, parent: int, timeout: float) -> int:
         function, arguments = pickle.loads((folder / "task").read_bytes())
         launcher = cluster.launcher()
         assert launcher  # `launch` has set torchrun's variables
-        world = join_through(FileStore(str(folder / "store")), launcher, timeout, report)
-        result = function(world, *arguments)
-        if world.rank == 0:
+        context = join_through(FileStore(str(folder / "store")), launcher, timeout, report)
+        result = function(context, *arguments)
+        if context.rank == 0:
             replace(folder / "result", pickle.dumps(result))
-        world.gather(None)
-        world.leave()
+        context.gather(None)
+        context.leave()
     except Exception as error:
         if errors.lost_peer(error):
-            return FOLLOWED
+            return PEER_FAILED
         where = "" if isinstance(error, UserError) else f"in worker {os.environ['RANK']}, "
         report(where + errors.explain(error))
         return 1

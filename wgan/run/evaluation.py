@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from wgan import UserError
 from wgan.config import Config
-from wgan.metrics.evaluator import Judge
+from wgan.metrics.evaluator import Evaluator
 from wgan.model import Model
 from wgan.networks.build import copy_of
 from wgan.run.events import Events
@@ -63,8 +63,8 @@ def is_scored(summary: Summary) -> bool:
 class Best:
     """Whether a model beats best.pt."""
 
-    def __init__(self, folder: RunFolder, judge: Judge) -> None:
-        self.path, self.judge = folder.best, judge
+    def __init__(self, folder: RunFolder, evaluator: Evaluator) -> None:
+        self.path, self.evaluator = folder.best, evaluator
         self.lowest: float | None = None
 
     def is_beaten_by(self, quality: dict[str, float], model: Model) -> bool:
@@ -72,8 +72,8 @@ class Best:
             self.lowest = math.inf
         elif self.lowest is None:
             self.lowest = self._score_again(model)
-        beaten = quality[self.judge.criterion] < self.lowest
-        self.lowest = min(self.lowest, quality[self.judge.criterion])
+        beaten = quality[self.evaluator.criterion] < self.lowest
+        self.lowest = min(self.lowest, quality[self.evaluator.criterion])
         return beaten
 
     def _score_again(self, like: Model) -> float:
@@ -83,5 +83,5 @@ class Best:
             other.generator = copy_of(like.generator)
             state = read_checkpoint(self.path)["averaged_generator"]
             other.generator.generator.network.load_state_dict(state)
-            return self.judge.score(other)[self.judge.criterion]
+            return self.evaluator.score(other)[self.evaluator.criterion]
         return math.inf

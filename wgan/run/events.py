@@ -53,10 +53,10 @@ class Events:
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
-    def overview(self, step: int, figures: Sequence[str]) -> None:
+    def overview(self, step: int, metrics: Sequence[str]) -> None:
         """The Custom Scalars tab: the costs, and each figure in one chart with its `_real` line."""
         charts = {f"{role} cost": ["Multiline", [f"^cost/{role}$"]] for role in "DG"}
-        charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in figures}
+        charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in metrics}
         self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
 
     def trial(

@@ -5,18 +5,20 @@ from wgan.checks import health
 from wgan.config import Config, parse, to_dict
 from wgan.config.compose import key_of
 from wgan.data.load import load_data
-from wgan.metrics.evaluator import Judge, Unavailable
+from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.parallel.devices import one_device
 from wgan.run import evaluation
 from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import Summary
-from wgan.run.resume import Places
+from wgan.run.resume import RunPaths
 from wgan.saved import model_of
 from wgan.system.process import configure
 
 
-def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Checkpoint) -> Summary:
-    done, folder = saved["iteration"], where.folder
+def finish(
+    config: Config, overrides: tuple[str, ...], paths: RunPaths, saved: Checkpoint
+) -> Summary:
+    done, folder = saved["iteration"], paths.folder
     if done > config.train.iterations:
         raise UserError(
             f"train.iterations is {config.train.iterations}, but the run has done {done} already. "
@@ -29,7 +31,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
             f"The run has already finished its {done} iterations. "
             "Raise train.iterations to extend it."
         )
-    if not (where.continues or where.parent or was_cut):
+    if not (paths.continues or paths.parent or was_cut):
         return summary
     try:
         told = folder.read_summary() or {}
@@ -40,7 +42,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
         summary.update(quality=told.get("quality", {}), quality_iteration=done)
 
     unscored = config.log.evaluate_every and not evaluation.is_scored(summary)
-    quality = _look(config, where, saved, summary) if unscored or was_cut else {}
+    quality = _extract(config, paths, saved, summary) if unscored or was_cut else {}
     has = summary["quality"] if summary.get("quality_iteration") == done else {}
     # It may tell of an extension that failed, and so may the config and the curves.
     is_current = (told.get("status"), told.get("iteration")) == ("finished", done)
@@ -51,7 +53,7 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
     used = parse(saved["config"])
     used = used.replace(log=config.log, train=used.train.replace(iterations=done))
     applied = tuple(o for o in overrides if key_of(o).startswith(("log.", "train.iterations")))
-    events = folder.begin(used, applied, done, where.parent)
+    events = folder.begin(used, applied, done, paths.parent)
 
     def say(line: str) -> None:
         print(line)
@@ -65,12 +67,14 @@ def finish(config: Config, overrides: tuple[str, ...], where: Places, saved: Che
     return summary
 
 
-def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) -> dict[str, float]:
+def _extract(
+    config: Config, paths: RunPaths, saved: Checkpoint, summary: Summary
+) -> dict[str, float]:
     """The run is whole without its figures, so whatever is missing for them is no error."""
     try:
         device = one_device(config.device)
         configure(device, config.threads)
-        model = model_of(saved, where.source or where.folder.last, trust=True).to(device)
+        model = model_of(saved, paths.source or paths.folder.last, trust=True).to(device)
         data = load_data(config.data, model.data)
         if data.info.fingerprint != data_info(saved).fingerprint:
             raise Unavailable(
@@ -82,11 +86,11 @@ def _look(config: Config, where: Places, saved: Checkpoint, summary: Summary) ->
             print(health.collapse_warning(sign, config))
         if not config.log.evaluate_every:
             return {}
-        judge = Judge(data, config.log, config.model.conditional, device)
+        evaluator = Evaluator(data, config.log, config.model.conditional, device)
     except (Unavailable, UserError) as cause:
         print(f"Quality is not measured: {str(cause).rstrip('.')}.")
         return {}
-    quality = judge.score(model, final=True)
-    if judge.missing:
-        print(judge.missing)
+    quality = evaluator.score(model, final=True)
+    if evaluator.missing:
+        print(evaluator.missing)
     return quality

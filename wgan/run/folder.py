@@ -20,7 +20,7 @@ from wgan.config.source import SAVED
 from wgan.run import checkpoint, events
 from wgan.run.checkpoint import Checkpoint
 from wgan.system import state_dicts
-from wgan.system.files import in_the_way, replace, writing
+from wgan.system.files import obstacle, replace, writing
 
 Summary = dict[str, Any]
 
@@ -166,7 +166,7 @@ class RunFolder:
         ]
         return sorted(paths, key=lambda path: -int(path.stem))
 
-    def way_out(self) -> str:
+    def advice(self) -> str:
         """For a checkpoint here that cannot be read."""
         # By time, since a run from before format 4 that went back has left higher numbers behind.
         numbered = sorted(self._numbered(), key=lambda path: -path.lstat().st_mtime_ns)
@@ -185,20 +185,20 @@ def read_checkpoint(path: Path) -> Checkpoint:
     try:
         return checkpoint.decode(path.read_bytes())
     except FileNotFoundError as error:
-        if told := in_the_way(error):
-            raise UserError(f"{told}.") from None
+        if cause := obstacle(error):
+            raise UserError(f"{cause}.") from None
         problem = "does not exist"
     except OSError as error:
         problem = f"cannot be read ({error.strerror})"
     except ValueError as error:
         problem = str(error)
     folder = RunFolder(path.parent.parent)
-    way_out = (
-        folder.way_out()
+    advice = (
+        folder.advice()
         if path.parent == folder.checkpoints
         else "Give a run folder or a checkpoint"
     )
-    raise UserError(f"{path} {problem}. {way_out}.")
+    raise UserError(f"{path} {problem}. {advice}.")
 
 
 def as_yaml(config: Config) -> str:

@@ -12,16 +12,16 @@ from wgan.config.compose import key_of
 from wgan.config.plan import Plan
 from wgan.core.gan import Gan
 from wgan.data.dataset import DataInfo, Dataset
-from wgan.metrics.evaluator import Judge, Unavailable
+from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.parallel.devices import describe, device_name
 from wgan.run import evaluation
 from wgan.run.checkpoint import Checkpoint
 from wgan.run.events import Events
 from wgan.run.folder import Summary, as_yaml
 from wgan.run.pictures import to_png
-from wgan.run.previews import Views
-from wgan.run.progress import Console
-from wgan.run.resume import Places
+from wgan.run.previews import Previews
+from wgan.run.progress import Progress
+from wgan.run.resume import RunPaths
 from wgan.system.machine import versions
 
 
@@ -30,7 +30,7 @@ class Job:
     """Everything that is settled before the first iteration."""
 
     plan: Plan
-    where: Places
+    paths: RunPaths
     data: DataInfo
     saved: Checkpoint | None  # to go on from
     initial: dict[str, Tensor] | None  # or the weights of `init`
@@ -40,7 +40,7 @@ class Job:
     resume_command: str
 
 
-class Silent:
+class NullLogger:
     """What ranks other than 0 record."""
 
     def tick(self) -> None: ...
@@ -56,52 +56,54 @@ class Silent:
     def failed(self, error: str) -> None: ...
 
 
-class Recorder(Silent):
+class RunLogger(NullLogger):
     events: Events
 
     def __init__(self, job: Job, gan: Gan, data: Dataset, summary: Summary) -> None:
         self.job, self.gan, self.data, self.summary = job, gan, data, summary
-        self.config, self.folder, self.start = job.plan.config, job.where.folder, gan.iteration
-        self.views, self.begun = Views(gan.model(), data), False
-        self.console = Console(gan.iteration, self.config.train.iterations)
+        self.config, self.folder, self.start = job.plan.config, job.paths.folder, gan.iteration
+        self.previews, self.begun = Previews(gan.model(), data), False
+        self.progress = Progress(gan.iteration, self.config.train.iterations)
         summary["versions"] = versions(device_name(gan.layout.device))
         about = ", ".join(f"{name} {value}" for name, value in summary["versions"].items() if value)
         header = f"Run folder: {self.folder.path}", about, describe(self.config, gan.layout)
         for line in (*header, f"Data: {data.info.description}", *job.plan.notes):
-            self.console.say(line)
-        self.judge: Judge | None = None
+            self.progress.say(line)
+        self.evaluator: Evaluator | None = None
         if self.config.log.evaluate_every:
             try:
-                self.judge = self._judge(evaluation.schedule(self.config).samples)
-                self.best = evaluation.Best(self.folder, self.judge)
+                self.evaluator = self._evaluator(evaluation.schedule(self.config).samples)
+                self.best = evaluation.Best(self.folder, self.evaluator)
             except Unavailable as cause:
-                self.console.say(f"Quality is not measured: {cause}.")
+                self.progress.say(f"Quality is not measured: {cause}.")
 
     def tick(self) -> None:
-        self.console.bar.update()
+        self.progress.bar.update()
 
     def begin(self) -> None:
         job, config = self.job, self.config
-        self.events = self.folder.begin(config, job.overrides, self.start, job.where.parent)
+        self.events = self.folder.begin(config, job.overrides, self.start, job.paths.parent)
         self.begun = True
-        self.console.log_to(self.folder.log)
+        self.progress.log_to(self.folder.log)
         # The first that no earlier start has left, since no step may appear twice.
         step = self.start and self.start + 1
         self.events.restart(step)
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
-        figures = self.judge.names if self.judge else []
-        self.events.overview(step, figures if self.judge and self.judge.digits else figures[:1])
-        scalars = [*(f"quality/{name}" for name in figures), "cost/D", "cost/G"]
+        metrics = self.evaluator.names if self.evaluator else []
+        self.events.overview(
+            step, metrics if self.evaluator and self.evaluator.digits else metrics[:1]
+        )
+        scalars = [*(f"quality/{name}" for name in metrics), "cost/D", "cost/G"]
         self.events.trial(step, *self._trial(), scalars)
-        if config.log.sample_every and not (self.start and job.where.continues):
-            self.folder.write_picture(None, to_png(picture := self.views.real()))
+        if config.log.sample_every and not (self.start and job.paths.continues):
+            self.folder.write_picture(None, to_png(picture := self.previews.real()))
             self.events.image(step, "samples/real", picture)
 
     def costs(self, seconds_each: float) -> None:
         step, train, costs = self.gan.iteration, self.config.train, self.summary["costs"]
         speed = train.batch_size * train.critic_steps / seconds_each
-        self.console.costs(step, costs, seconds_each)
+        self.progress.costs(step, costs, seconds_each)
         self.events.scalars(step, costs | {"speed/images_per_second": speed})
         for name, average in self.gan.gradient_averages().items():
             if average.isfinite().all():
@@ -110,35 +112,39 @@ class Recorder(Silent):
 
     def samples(self) -> None:
         step, model = self.gan.iteration, self.gan.model()
-        self.folder.write_picture(step, to_png(picture := self.views.samples(model)))
+        self.folder.write_picture(step, to_png(picture := self.previews.samples(model)))
         self.events.image(step, "samples/generated", picture)
-        self.events.image(step, "critic/input_gradient", self.views.critic_gradient(model))
+        self.events.image(step, "critic/input_gradient", self.previews.critic_gradient(model))
 
     def evaluate(self) -> None:
-        if self.judge:
-            quality = self.judge.score(model := self.gan.model())
+        if self.evaluator:
+            quality = self.evaluator.score(model := self.gan.model())
             if self.summary["status"] != "finished":  # whose figures are `evaluate_in_full`'s
-                evaluation.record(quality, self.summary, self.events, self.console.say)
+                evaluation.record(quality, self.summary, self.events, self.progress.say)
             if self.best.is_beaten_by(quality, model):
                 self.folder.save_best(self._checkpoint())
 
     def look_for_collapse(self) -> None:
         if sign := health.collapse(self.gan.model(), self.data):
             self.summary["collapsed"] = True
-            self.console.say(health.collapse_warning(sign, self.config))
+            self.progress.say(health.collapse_warning(sign, self.config))
 
     def save(self) -> None:
         self.folder.save(self._checkpoint(), self.config.checkpoint.keep)
 
     def evaluate_in_full(self) -> None:
         """It is slow, and may download, so it follows the last checkpoint."""
-        if self.judge:
+        if self.evaluator:
             most = self.config.log.evaluate_samples
-            judge = self.judge if self.judge.log.evaluate_samples == most else self._judge(most)
-            quality = judge.score(self.gan.model(), final=True)
-            evaluation.record(quality, self.summary, self.events, self.console.say)
-            if judge.missing:
-                self.console.say(judge.missing)
+            evaluator = (
+                self.evaluator
+                if self.evaluator.log.evaluate_samples == most
+                else self._evaluator(most)
+            )
+            quality = evaluator.score(self.gan.model(), final=True)
+            evaluation.record(quality, self.summary, self.events, self.progress.say)
+            if evaluator.missing:
+                self.progress.say(evaluator.missing)
             self.save()
 
     def ended(self) -> None:
@@ -159,27 +165,27 @@ class Recorder(Silent):
         lines += [f"What it had finished with is {path}" for path in self.folder.finished()[-1:]]
         if self.folder.last.exists():
             # The rate that it had before this start if that was lower, and in any case a usual one.
-            rate = min(saved["config"]["train"]["lr"] if saved else 1, train.lr / 4, 0.01)
+            lr = min(saved["config"]["train"]["lr"] if saved else 1, train.lr / 4, 0.01)
             lines.append("The last checkpoint is from before it diverged:")
             lines.append(
-                f"  {self.job.resume_command} train.iterations={train.iterations} train.lr={rate:g}"
+                f"  {self.job.resume_command} train.iterations={train.iterations} train.lr={lr:g}"
             )
         self._end("\n".join(lines))
 
     def failed(self, error: str) -> None:
-        self.console.bar.close()
+        self.progress.bar.close()
         if self.begun:
             self.folder.write_summary(self.summary | {"status": "interrupted", "error": error})
 
     def _end(self, message: str) -> None:
-        self.console.bar.close()
+        self.progress.bar.close()
         if self.begun:
             self.folder.write_summary(self.summary)
-        self.console.say(message)
+        self.progress.say(message)
 
-    def _judge(self, samples: int) -> Judge:
+    def _evaluator(self, samples: int) -> Evaluator:
         log = self.config.log.replace(evaluate_samples=samples)
-        return Judge(self.data, log, self.config.model.conditional, self.gan.layout.device)
+        return Evaluator(self.data, log, self.config.model.conditional, self.gan.layout.device)
 
     def _checkpoint(self) -> Checkpoint:
         return self.gan.state_dict() | {

@@ -12,15 +12,15 @@ from wgan.run.pictures import grid
 
 COLUMNS = 10
 ROWS = 10
-MOST_ROWS = 20  # of a model with more classes, the first ones
-MOST_SIDE = 1400  # pixels of a grid of large images, about
+MAX_ROWS = 20  # of a model with more classes, the first ones
+MAX_SIDE = 1400  # pixels of a grid of large images, about
 
 
-class Views:
+class Previews:
     def __init__(self, model: Model, data: Dataset) -> None:
         _, height, width = data.info.shape
-        self.rows = min(len(model.classes) or ROWS, MOST_ROWS, math.ceil(MOST_SIDE / height))
-        self.columns = min(COLUMNS, math.ceil(MOST_SIDE / width))
+        self.rows = min(len(model.classes) or ROWS, MAX_ROWS, math.ceil(MAX_SIDE / height))
+        self.columns = min(COLUMNS, math.ceil(MAX_SIDE / width))
         self.count = self.rows * self.columns
         self.labels = torch.arange(self.count) % self.rows if model.classes else None
         self.real_images = torch.from_numpy(data.images[self._examples(data)])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tqdm import tqdm
 
 
-class Console:
+class Progress:
     def __init__(self, done: int, total: int) -> None:
         notebook = type(sys.stderr).__module__.startswith("ipykernel")  # it redraws a line too
         self.bar = tqdm(

@@ -12,7 +12,7 @@ from wgan import UserError
 from wgan.config import Config, classes, flatten, parse, to_dict
 from wgan.config.compose import Command, Composed
 from wgan.config.validate import ABSENT, with_values
-from wgan.parallel.context import World
+from wgan.parallel.context import DistributedContext
 from wgan.run.checkpoint import Checkpoint
 from wgan.run.folder import RunFolder, read_checkpoint
 
@@ -58,56 +58,58 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Places:
+class RunPaths:
     folder: RunFolder  # to write to
     source: Path | None = None  # the checkpoint to go on from
     parent: RunFolder | None = None  # the run that it is in, if that is another than `folder`
     continues: bool = False  # whether `folder` may hold the run already
 
 
-def places(request: Request) -> Places:
+def run_paths(request: Request) -> RunPaths:
     """A run goes on in its folder only from its newest checkpoint. All else gets a new folder."""
     folder = RunFolder(request.folder)
     if request.resume is None:
-        return Places(folder)
+        return RunPaths(folder)
     if request.resume == "auto":
-        return Places(folder, folder.newest(), continues=True)
+        return RunPaths(folder, folder.newest(), continues=True)
     given = Path(os.path.abspath(Path(request.resume).expanduser()))  # noqa: PTH100
     run = RunFolder(given) if given.is_dir() else RunFolder.around(given)
     if run is None:
-        return Places(folder, given)
+        return RunPaths(folder, given)
     run = RunFolder(run.path.resolve())
     source = run.newest() or run.last if given.is_dir() else given
     if request.named and request.folder.resolve() != run.path:
-        return Places(folder, source, run)
+        return RunPaths(folder, source, run)
     if given.is_dir() or not given.is_file() or run.is_newest(given):
-        return Places(run, source, continues=True)
+        return RunPaths(run, source, continues=True)
     if request.named:
         names = (f"{run.path}_from_{given.stem}{f'_{n}' * (n > 1)}" for n in count(1))
         folder = RunFolder(next(Path(name) for name in names if not Path(name).exists()))
-    return Places(folder, source, run)
+    return RunPaths(folder, source, run)
 
 
-def saved_state(request: Request, where: Places, world: World) -> Checkpoint | None:
+def saved_state(
+    request: Request, paths: RunPaths, context: DistributedContext
+) -> Checkpoint | None:
     """The newest checkpoint on any node, since a restart may have moved rank 0."""
-    if world.rank == 0 and not where.continues and where.folder.holds_run():
+    if context.rank == 0 and not paths.continues and paths.folder.holds_run():
         raise UserError(
-            f"{where.folder.path} already holds a run. To go on with it add resume=auto, "
+            f"{paths.folder.path} already holds a run. To go on with it add resume=auto, "
             f"or choose another {request.folder_key}."
         )
     if request.resume is None:
         return None
-    source = where.source
-    here = source and world.local_rank == 0 and (request.resume == "auto" or source.exists())
+    source = paths.source
+    here = source and context.local_rank == 0 and (request.resume == "auto" or source.exists())
     saved = read_checkpoint(source) if source and here else None
-    iterations = world.gather(saved["iteration"] if saved else -1)
+    iterations = context.gather(saved["iteration"] if saved else -1)
     if max(iterations) < 0 and source and request.resume != "auto":
         return read_checkpoint(source)  # which says why it cannot
-    return world.broadcast(saved, iterations.index(max(iterations)))
+    return context.broadcast(saved, iterations.index(max(iterations)))
 
 
 def resumed_config(
-    request: Request, where: Places, saved: Checkpoint, earlier: list[str]
+    request: Request, paths: RunPaths, saved: Checkpoint, earlier: list[str]
 ) -> Config:
     """The saved config, with what the user asks for now on top.
 
@@ -127,11 +129,11 @@ def resumed_config(
         on_top.pop("parallel.micro_batch", None)  # null means to choose, and the run has chosen
 
     grid = request.swept is not None and request.resume == "auto"
-    way_out = "Leave it out, or start a new run."
+    advice = "Leave it out, or start a new run."
     if grid:
-        way_out = (
+        advice = (
             "Trials are numbered by their place in the grid, so give a changed grid a new "
-            f"hydra.sweep.dir. Or remove {where.folder.path} to train that trial anew."
+            f"hydra.sweep.dir. Or remove {paths.folder.path} to train that trial anew."
         )
     old = flatten(before)
     for key in (key for prefix in FIXED for key in sorted(on_top) if key.startswith(prefix)):
@@ -141,13 +143,13 @@ def resumed_config(
         if value != was and not (key == "loss.name" and before["loss"]["_target_"]):
             raise UserError(
                 f"{key} is {as_typed(was)} in the saved run, and {as_typed(value)} would make it "
-                f"another experiment. {way_out}"
+                f"another experiment. {advice}"
             )
     config = parse(with_values(before, on_top))
     # A sweep that is run again may make its trials longer, and not turn them into others.
     others = [line for key, line in changes(saved, config).items() if is_recipe(key)]
     if grid and others:
-        raise UserError(f"{where.folder.path} holds another trial: {'; '.join(others)}. {way_out}")
+        raise UserError(f"{paths.folder.path} holds another trial: {'; '.join(others)}. {advice}")
     return config
 
 

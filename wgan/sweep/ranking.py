@@ -61,7 +61,7 @@ class Row:
 
     runs: list[Run]
 
-    def figure(self, name: str) -> tuple[float, float | None] | None:
+    def metric(self, name: str) -> tuple[float, float | None] | None:
         """The mean, and the deviation between runs if there are several."""
         if not (values := self._by_seed(name)):
             return None
@@ -69,7 +69,7 @@ class Row:
 
     def error(self, name: str) -> float | None:
         """The mean's standard error: from the seeds, and no less than that of the samples."""
-        _, deviation = self.figure(name) or (0, None)
+        _, deviation = self.metric(name) or (0, None)
         errors = self._by_seed(f"{name}_error")
         of_samples = math.sqrt(statistics.fmean(e**2 for e in errors)) if errors else None
         found = [spread for spread in (deviation, of_samples) if spread is not None]
@@ -86,8 +86,8 @@ class Row:
     def ties_with(self, other: "Row", name: str) -> bool:
         """Whether their means are within two standard errors of their difference."""
         mine, theirs, errors = (
-            self.figure(name),
-            other.figure(name),
+            self.metric(name),
+            other.metric(name),
             (self.error(name), other.error(name)),
         )
         if not (mine and theirs) or errors[0] is None or errors[1] is None:
@@ -129,7 +129,7 @@ def rows(runs: Sequence[Run]) -> list[Row]:
         return (
             not finished,
             not any(run.is_good for run in row.runs),
-            (row.figure(name) or [math.inf])[0],
+            (row.metric(name) or [math.inf])[0],
         )
 
     return sorted(map(Row, alike.values()), key=place)

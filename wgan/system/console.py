@@ -67,12 +67,12 @@ def lost_output() -> bool:
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [[figure_text(v) if isinstance(v, float) else str(v) for v in row] for row in rows]
+    cells = [[number_text(v) if isinstance(v, float) else str(v) for v in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def figure_text(value: float) -> str:
+def number_text(value: float) -> str:
     """Four digits, and no exponent for the five-digit distances of barely trained models."""
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from wgan import UserError
 from wgan.system import cluster, stop
-from wgan.system.files import in_the_way
+from wgan.system.files import obstacle
 
 DIVERGED = 3  # the exit status
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
@@ -34,8 +34,8 @@ def explain(error: BaseException) -> str:
     if is_out_of_memory(error):
         return "out of memory. Take fewer or smaller images, or smaller networks."
     if isinstance(error, OSError) and error.filename:
-        if told := in_the_way(error):
-            return f"{told}."
+        if cause := obstacle(error):
+            return f"{cause}."
         return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
     return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
 

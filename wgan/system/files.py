@@ -12,13 +12,13 @@ from filelock import FileLock
 
 from wgan import UserError
 
-WAYS_OUT: dict[int | None, str] = {
+ADVICE: dict[int | None, str] = {
     **dict.fromkeys([errno.EISDIR, errno.ENAMETOOLONG], "Choose another name"),
     **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space"),
 }
 
 
-def in_the_way(error: OSError) -> str | None:
+def obstacle(error: OSError) -> str | None:
     """The dead link, or the file in a folder's place, that caused the error, and the way out."""
     causes = errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP
     if error.errno not in causes or not error.filename:
@@ -39,9 +39,11 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        way_out = WAYS_OUT.get(error.errno, "Choose a folder that you can write to")
-        told = in_the_way(error) or f"{error.strerror or error}. {way_out}"
-        raise UserError(f"cannot write {path}: {told}. Files written earlier are intact.") from None
+        advice = ADVICE.get(error.errno, "Choose a folder that you can write to")
+        cause = obstacle(error) or f"{error.strerror or error}. {advice}"
+        raise UserError(
+            f"cannot write {path}: {cause}. Files written earlier are intact."
+        ) from None
 
 
 @contextmanager

@@ -70,10 +70,10 @@ def versions(accelerator: str) -> dict[str, str | None]:
 
     commit = None
     with suppress(OSError, subprocess.SubprocessError):
-        asked = subprocess.run(
+        result = subprocess.run(
             ["git", "rev-parse", "HEAD"], capture_output=True, check=True, timeout=10
         )
-        commit = asked.stdout.decode().strip()
+        commit = result.stdout.decode().strip()
     hardware = f"{usable_cores()} cores of {cpu_name()}"
     return {
         "wgan": __version__,

@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 5
 NOT_SAVED = "Stopped without a new checkpoint. A resume goes on from the last one."
 
 _received: list[tuple[int, float]] = []
-_guest = False
+_inside_a_program = False
 
 
 def signals() -> list[int]:
@@ -44,7 +44,7 @@ def note(number: int, frame: FrameType | None = None) -> None:
             "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] == "0"
         ):
             os.write(2, f"{NOT_SAVED}\n".encode())
-        if _guest:
+        if _inside_a_program:
             raise KeyboardInterrupt
         os._exit(128 + number)
     _received.append((number, time.time()))
@@ -80,14 +80,14 @@ def unwinding() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def as_a_guest() -> Iterator[None]:
+def inside_a_program() -> Iterator[None]:
     """In somebody's program, which must not be ended, and whose next run starts afresh."""
-    global _guest
-    _guest = True
+    global _inside_a_program
+    _inside_a_program = True
     try:
         yield
     finally:
-        _guest = False
+        _inside_a_program = False
         _received.clear()
 
 
