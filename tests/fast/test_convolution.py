@@ -1,4 +1,3 @@
-import itertools
 import random
 
 import pytest
@@ -6,11 +5,11 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from wgan.fast import Shortcut, winograd
+from wgan.fast import Shortcut
 from wgan.fast.kernels import Kernels
 from wgan.networks.layers import ScaledTranspose
 
-DEEP = winograd.FEWEST_CHANNELS
+DEEP = 64
 
 
 def quickly(layer, x):
@@ -69,31 +68,3 @@ def test_the_image_gradient_of_any_thin_convolution_is_the_stock_one():
         actual = Kernels(stride, padding, size).image_gradient(output.detach(), weight)
         (expected,) = torch.autograd.grad(output, image, output)
         torch.testing.assert_close(actual, expected, rtol=0, atol=1e-10)
-
-
-@pytest.mark.parametrize(("dtype", "error"), [(torch.float64, 1e-12), (torch.float32, 5e-5)])
-def test_every_plan_gives_the_three_sums_of_a_convolution(dtype, error):
-    torch.manual_seed(0)
-    planned = 0
-    for geometry in itertools.product(range(1, 25), range(1, 8), range(1, 4), range(4)):
-        side, kernel, stride, padding = geometry
-        if kernel > side + 2 * padding or not (plan := winograd.plan(*geometry, dtype)):
-            continue
-        planned += 1
-        image = torch.randn(3, 4, side, side).double().requires_grad_()
-        weight = torch.randn(5, 4, kernel, kernel).double().requires_grad_()
-        output = F.conv2d(image, weight, None, stride, padding)
-        expected = output, *torch.autograd.grad(output, (image, weight), output)
-        x, w, y = (t.detach().to(dtype) for t in (image, weight, output))
-        actual = plan.output(x, w), plan.image_gradient(y, w), plan.weight_gradient(y, x)
-        for a, b in zip(actual, expected, strict=True):
-            assert (a - b).norm() <= error * b.norm(), geometry
-    assert planned > 100
-
-
-def test_the_papers_deep_layers_get_a_plan_in_full_precision_only():
-    for side, channels, points in (14, 64, 17), (7, 128, 10):
-        kernels, weight = Kernels((2, 2), (2, 2), (side, side)), torch.empty(256, channels, 5, 5)
-        assert len(kernels.plan(weight).of_image) == points
-        assert kernels.plan(weight.bfloat16()) is None
-        assert kernels.plan(weight.to("meta")) is None

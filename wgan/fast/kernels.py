@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wgan.fast import winograd
-
 VECTOR = 16  # the floats in an AVX-512 register
 
 
@@ -25,14 +23,9 @@ class Kernels(NamedTuple):
         return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, p, d, k, s in zip(*axes, strict=True)]
 
     def output(self, image: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        if plan := self.plan(weight):
-            output = plan.output(image, weight)
-            return output if bias is None else output.add_(bias[:, None, None])
         return F.conv2d(image, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     def image_gradient(self, output: Tensor, weight: Tensor) -> Tensor:
-        if plan := self.plan(weight):
-            return plan.image_gradient(output, weight)
         # oneDNN vectorises over the channels that it writes, and a stride leaves it short loops.
         if self._is_plain(weight) and weight.shape[1] == 1:
             return self._by_patches(output, weight)
@@ -45,17 +38,7 @@ class Kernels(NamedTuple):
         return self._stock_gradient(0, output, image, weight)
 
     def weight_gradient(self, output: Tensor, image: Tensor, weight: Tensor) -> Tensor:
-        if plan := self.plan(weight):
-            return plan.weight_gradient(output, image)
         return self._stock_gradient(1, output, image, weight)
-
-    def plan(self, weight: Tensor) -> winograd.Winograd | None:
-        """cuDNN makes this choice for itself, and half precision has too few digits to spare."""
-        rows, columns = zip(self.size, weight.shape[2:], self.stride, self.padding, strict=True)
-        exact = weight.dtype in (torch.float32, torch.float64)
-        deep = min(weight.shape[:2]) >= winograd.FEWEST_CHANNELS
-        suits = self._is_plain(weight) and exact and deep and rows == columns
-        return winograd.plan(*rows, weight.dtype) if suits else None
 
     def _is_plain(self, weight: Tensor) -> bool:
         return weight.is_cpu and self.groups == 1 and self.dilation == (1, 1)
