@@ -82,6 +82,7 @@ hydra:
   callbacks:
     wgan: {_target_: wgan.sweep.hooks.Hooks}
   hydra_logging:  # what Hydra and its plugins say, and not every library's chatter
+    handlers: {console: {class: wgan.system.console.Handler}}
     root: {level: WARNING}
     loggers: {hydra: {level: INFO}, hydra_plugins: {level: INFO}}
   run:

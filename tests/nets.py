@@ -39,12 +39,6 @@ class Noisy(Generator):
         return super().forward(z + 0.1 * torch.randn_like(z))
 
 
-class Talkative(Generator):
-    def forward(self, z):
-        print("latents", z.shape, flush=True)
-        return super().forward(z)
-
-
 class Critic(nn.Module):
     """Smooth, with a convolution without a bias, a `view`, a spare layer, and N scores."""
 

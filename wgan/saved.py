@@ -1,6 +1,5 @@
 """Opening what a run has saved: a checkpoint file, a run folder, or a sweep's best run."""
 
-import sys
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -16,6 +15,7 @@ from wgan.parallel.devices import one_device
 from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import RunFolder, read_checkpoint
 from wgan.sweep.ranking import best_run
+from wgan.system import console
 from wgan.system.seeding import globals_restored
 
 
@@ -26,7 +26,7 @@ def locate(run: Path) -> Path:
     folder = RunFolder(run)
     if not folder.holds_run() and RunFolder.below(run):
         folder, why = best_run(run)
-        print(f"The best run in {run} is {folder.path}, by {why}.", file=sys.stderr)
+        console.err.info(f"The best run in {run} is {folder.path}, by {why}.")
     return folder.newest() or folder.last
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import PATIENCE, TRAIN, arguments, net, summary, write_images
-from wgan.system.console import guarded
+from tests.harness import PATIENCE, TRAIN, arguments, summary, write_images
 
 WGAN = (sys.executable, "-m", "wgan")
 LOST = b"WARNING: output is being lost: No space left on device. Send it elsewhere.\n"
@@ -29,7 +28,7 @@ def unread(closed_pipe):
 @pytest.mark.parametrize("mode", [(), ("parallel=ddp", "parallel.devices=2")])
 def test_a_run_finishes_and_exits_with_0(unread, mode):
     photos = f"data.root={write_images('photos')}"
-    words = arguments("data=folder", photos, net("generator", "Talkative"), *mode)
+    words = arguments("data=folder", photos, *mode)
     result = unread(*TRAIN, *words, "hydra.run.dir=run")
     assert (summary("run")["status"], summary("run")["iteration"]) == ("finished", 4)
     assert result.returncode == 0
@@ -61,12 +60,6 @@ def test_a_report_ends_without_a_word(unread, train, monkeypatch, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
     result = unread(*WGAN, "rank", train(), stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (0, b"")
-
-
-def test_a_guarded_stream_looks_like_the_original():
-    for stream in sys.__stdout__, sys.__stderr__:
-        for name in "name", "mode", "encoding", "errors", "line_buffering", "write_through":
-            assert getattr(guarded(stream), name) == getattr(stream, name)
 
 
 def redirected(redirection, *command):

@@ -19,7 +19,6 @@ from tests.harness import arguments, config_of, subset, summary
 from wgan import UserError
 from wgan.data import download, mnist
 from wgan.data.load import load_data
-from wgan.system.console import guarded
 
 
 def md5(content):
@@ -118,7 +117,7 @@ def test_a_download_draws_bars_only_on_a_terminal(mirror, capsys, monkeypatch, t
 
 
 def test_a_closed_pipe_does_not_fail_a_download(mirror, closed_pipe):
-    with redirect_stderr(guarded(closed_pipe)):
+    with redirect_stderr(closed_pipe):
         assert len(load_data(config_of("data.download=true").data).images) == 30
 
 

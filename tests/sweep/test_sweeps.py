@@ -17,7 +17,7 @@ from tests.harness import (
     wait_until,
     write_images,
 )
-from wgan.system.console import print_table
+from wgan.cli.table import print_table
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 

@@ -1,10 +1,10 @@
 """`wgan evaluate`: the quality figures of a run, beside those of real images."""
 
 import json
-import sys
 from pathlib import Path
 
 from wgan import UserError
+from wgan.cli.table import print_table
 from wgan.config import classes, schema
 from wgan.data.dataset import Dataset
 from wgan.data.load import load_data
@@ -12,7 +12,7 @@ from wgan.metrics import fid as inception
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
 from wgan.saved import open_model
-from wgan.system.console import print_table
+from wgan.system import console
 from wgan.system.process import configure_for_use
 
 MAX_SAMPLES = 10**6
@@ -47,7 +47,7 @@ def main(
         raise UserError(f"quality cannot be measured: {cause}.") from None
     metrics = evaluator.score(model, final=True)
     if evaluator.missing:
-        print(evaluator.missing, file=sys.stderr)
+        console.err.info(evaluator.missing)
 
     if as_json:
         about = {"samples": evaluator.count, "data": data.info.description}
@@ -80,5 +80,5 @@ def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
             )
         if model.classes and data.info.classes != model.classes:
             raise UserError(f"{data.info.description} has other classes than the run.")
-        print(f"Note: the run was trained on {model.data.description}.", file=sys.stderr)
+        console.err.info(f"Note: the run was trained on {model.data.description}.")
     return data

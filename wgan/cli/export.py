@@ -10,6 +10,7 @@ import torch
 
 from wgan import UserError
 from wgan.saved import open_model
+from wgan.system import console
 from wgan.system.files import replace
 
 
@@ -40,7 +41,7 @@ def main(run: Path, trust: bool, out: Path) -> None:
         ) from None
     replace(out, content)
     data, labels = model.data, " and labels N (int64)" if model.classes else ""
-    print(
+    console.out.info(
         f"Wrote {out}: latents N×{model.latent_size} (standard normal){labels} "
         f"to images N×{'×'.join(map(str, data.shape))} in [0, 1]"
     )

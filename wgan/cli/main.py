@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from wgan import __version__
-from wgan.system import errors, stop
-from wgan.system.console import guard_streams, lost_output
+from wgan.system import console, errors, stop
 
 EXAMPLES = """\
 examples:
@@ -27,7 +26,7 @@ examples:
 
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
-    guard_streams()
+    console.set_up()
     atexit.register(gc.freeze)  # or the exit spends a second on collecting torch's modules
     try:
         # Commands are imported late, since torch takes seconds.
@@ -42,13 +41,16 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         if ended.code:
             raise
         status = 0
+    except BrokenPipeError:  # the reader of a report has gone, as after `| head`
+        status = 0
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        console.err.info("Interrupted.")
         status = 128 + (stop.received() or signal.SIGINT)
     except Exception as error:
         errors.report(error)
         status = 1
-    sys.exit(status or int(lost_output()))
+    console.flush()
+    sys.exit(status or int(console.lost_output and console.output_is_result))
 
 
 def _command(name: str) -> Callable[..., int | None]:

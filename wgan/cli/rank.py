@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
+from wgan.cli.table import number_text, print_table
 from wgan.run.folder import RunFolder
 from wgan.run.resume import as_typed
 from wgan.sweep import ranking
 from wgan.sweep.ranking import Row, Run
-from wgan.system.console import number_text, print_table
+from wgan.system import console
 
 SHOWN = (
     "frechet_distance",
@@ -51,7 +52,7 @@ def _runs_below(sweeps: list[Path]) -> list[RunFolder]:
     if not runs:
         raise UserError(f"{none} Give a sweep's folder, as outputs/sweep_*.")
     if not all(found.values()):
-        print(f"WARNING: {none}", file=sys.stderr)
+        console.err.warning(f"WARNING: {none}")
     return list(runs.values())
 
 

@@ -16,6 +16,7 @@ from wgan import UserError
 from wgan.model import Model
 from wgan.run.pictures import grid, to_bytes, to_image, to_png
 from wgan.saved import open_model
+from wgan.system import console
 from wgan.system.files import replacing, writing
 from wgan.system.process import configure_for_use
 
@@ -61,7 +62,7 @@ def main(
                 _write_array(out, batches, (count, height, width, channels), labels)
             else:
                 _write_folder(out, batches, count)
-    print(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
+    console.out.info(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
 
 
 def _progress_bar(total: int, unit: str) -> "tqdm[NoReturn]":

@@ -24,8 +24,7 @@ from wgan.config import flatten, parse
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
 from wgan.config.source import our_source
 from wgan.sweep import hooks, submitit
-from wgan.system import cluster, errors, files, stop
-from wgan.system.console import excuse_lost_output, guard_streams
+from wgan.system import cluster, console, errors, files, stop
 
 USAGE = """\
 Usage: python train.py [KEY=VALUE ...]      the same as `wgan train`
@@ -79,7 +78,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _one_run(config: DictConfig, command: Command, program: tuple[str, ...]) -> None:
-    excuse_lost_output()
+    console.output_is_result = False
     try:
         status = _run(config, command, program)["status"]
     except Exception as error:
@@ -93,7 +92,6 @@ def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> fl
     if pool and pool.pid:
         stop.exit_with_parent(pool.pid)
         stop.listen()
-        guard_streams()
     if stop.received():
         return math.inf
     number, submitted = HydraConfig.get().job.num, hooks.is_submitted(HydraConfig.get())
@@ -127,6 +125,7 @@ def _trial(config: DictConfig, command: Command, program: tuple[str, ...]) -> fl
 
 
 def _run(config: DictConfig, command: Command, program: tuple[str, ...]) -> dict[str, Any]:
+    console.set_up()
     runtime: Any = HydraConfig.get()
     os.chdir(runtime.runtime.cwd)  # after hydra.job.chdir too, paths are from where the user is
     unresolved, folder = as_dict(runtime, resolve=False), Path(runtime.runtime.output_dir)

@@ -10,6 +10,7 @@ from wgan.parallel.devices import node_devices
 from wgan.parallel.graph import require_compiler
 from wgan.prepare import prepare
 from wgan.run.resume import require_consent, with_absolute_paths
+from wgan.system import console
 from wgan.system.cluster import under_torchrun
 from wgan.verify import ITERATIONS, Check, Checks, compare
 
@@ -51,19 +52,21 @@ def main(arguments: list[str]) -> int:
     plan = prepare(config, data.info, asked.chosen)
     checks = Checks(plan, data, devices)
 
-    print(*data.notes, *plan.notes, sep="\n")
-    print(f"{ITERATIONS} iterations in float64 on {checks.place}, batch {checks.batch}\n")
-    print(f"{'mode':<32}{'devices':>8}{'largest difference':>21}  result")
+    console.out.info("\n".join([*data.notes, *plan.notes]))
+    console.out.info(
+        f"{ITERATIONS} iterations in float64 on {checks.place}, batch {checks.batch}\n"
+    )
+    console.out.info(f"{'mode':<32}{'devices':>8}{'largest difference':>21}  result")
     failures = [failure for check in checks if (failure := _run(check))]
     faults = plan.traits.faults
-    print(f"{'network probes':<32}{'':>29}  {'FAIL' if faults else 'pass'}\n")
+    console.out.info(f"{'network probes':<32}{'':>29}  {'FAIL' if faults else 'pass'}\n")
     for line in checks.left_out:
-        print(line)
+        console.out.info(line)
     if not (failures or faults):
-        print("Every mode trains as single does.")
+        console.out.info("Every mode trains as single does.")
         return 0
     for line in *failures, *(f"Likely cause: {cause}" for cause in faults or [UNKNOWN_CAUSE]):
-        print(line)
+        console.out.info(line)
     return 1
 
 
@@ -78,5 +81,5 @@ def _run(check: Check) -> str | None:
         kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
         problem = kind + str(error).rpartition("\n")[2]
     result = "FAIL" if problem else "pass"
-    print(f"{check.mode:<32}{check.devices:>8}{largest:>21}  {result}", flush=True)
+    console.out.info(f"{check.mode:<32}{check.devices:>8}{largest:>21}  {result}")
     return problem and f"{check.mode}: {problem}"

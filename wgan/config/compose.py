@@ -187,7 +187,7 @@ class Command:
         given = flatten(as_dict(theirs, resolve=False)) if isinstance(theirs, DictConfig) else {}
         ours = flatten(yaml.safe_load((CONF / "config.yaml").read_bytes()))
         keys = [key for key in ("hydra.run.dir", "hydra.sweep.dir") if key not in given]
-        keys.append("hydra.callbacks.wgan._target_")
+        keys += ["hydra.callbacks.wgan._target_", "hydra.hydra_logging.handlers.console.class"]
         return [
             "hydra.output_subdir=null",
             "hydra/job_logging=none",

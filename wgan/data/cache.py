@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +19,7 @@ from wgan.data import pixels
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import Picture, as_array
 from wgan.data.pixels import Range
-from wgan.system import files
+from wgan.system import console, files
 from wgan.system.machine import usable_cores
 
 MUCH_CROPPED = 0.2
@@ -174,7 +173,7 @@ def _convert(
     with files.replacing(out) as file:
         for item, result in bar:
             if bar.disable and not (labels or corrupt):  # no terminal
-                print(f"Decoding {source.title}", file=sys.stderr)
+                console.err.info(f"Decoding {source.title}")
             if isinstance(result, str):
                 corrupt.append(result)
                 continue

@@ -1,7 +1,6 @@
 """Fetching a published file into the cache, once, however many processes ask for it."""
 
 import hashlib
-import sys
 import time
 import urllib.request
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from urllib.error import HTTPError
 from tqdm import tqdm
 
 from wgan import UserError
+from wgan.system import console
 from wgan.system.files import locked, writing
 
 TIMEOUT_SECONDS = 10.0  # for a mirror's first answer
@@ -39,7 +39,7 @@ def download(urls: Sequence[str], path: Path, md5: str) -> None:
             except NETWORK_ERRORS:
                 continue
             resumed = f", from {_size(partial) / 1e6:.1f} MB on" if _size(partial) else ""
-            print(f"Downloading {url}{resumed}", file=sys.stderr)
+            console.err.info(f"Downloading {url}{resumed}")
             _complete(partial, url, response)
             with writing(path):
                 if hashlib.md5(partial.read_bytes(), usedforsecurity=False).hexdigest() == md5:

@@ -4,7 +4,6 @@ import atexit
 import gc
 import os
 import socket
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from torch import Tensor
 
 from wgan.parallel import rendezvous
 from wgan.parallel.watchdog import Watchdog
-from wgan.system import cluster
+from wgan.system import cluster, console
 from wgan.system.machine import allowed_cpus
 
 T = TypeVar("T")
@@ -166,4 +165,4 @@ def join_through(
 
 
 def _print_error(message: str) -> None:
-    print(f"Error: {message}", file=sys.stderr, flush=True)
+    console.err.error(f"Error: {message}")

@@ -3,7 +3,6 @@
 import atexit
 import os
 import socket
-import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from contextlib import suppress
 import torch.distributed as dist
 
 from wgan import UserError
+from wgan.system import console
 from wgan.system.cluster import LOOPBACK, kill_srun_step
 
 # Ranks can start minutes apart: a node may have to load torch from a slow file system.
@@ -102,6 +102,6 @@ def _wait(missing: Callable[[], str | None], timeout: float) -> None:
                 "slow to start, raise parallel.timeout."
             )
         if waited > QUIET_SECONDS and not said:
-            print(f"Waiting for {who} to join, for up to {limit:g} s", file=sys.stderr, flush=True)
+            console.err.info(f"Waiting for {who} to join, for up to {limit:g} s")
             said = True
         time.sleep(0.05)

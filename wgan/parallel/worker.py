@@ -8,8 +8,7 @@ import time
 from pathlib import Path
 
 from wgan import UserError
-from wgan.system import cluster, errors, stop
-from wgan.system.console import guard_streams
+from wgan.system import cluster, console, errors, stop
 from wgan.system.files import replace
 
 PEER_FAILED = 75  # the exit status of a worker that ends only because another one did
@@ -18,7 +17,7 @@ PEER_FAILED = 75  # the exit status of a worker that ends only because another o
 def main(folder: Path, parent: int, timeout: float) -> int:
     gc.set_threshold(10_000)  # full collections are a quarter of the time that torch's import takes
     stop.listen()
-    guard_streams()
+    console.set_up()
     stop.exit_with_parent(parent)
 
     def report(message: str) -> None:
@@ -49,5 +48,5 @@ def main(folder: Path, parent: int, timeout: float) -> int:
 
 if __name__ == "__main__":
     status = main(Path(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]))
-    sys.stdout.flush()
+    console.flush()
     os._exit(status)  # a broken process group can hang the interpreter's own shutdown

@@ -12,6 +12,7 @@ from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import Summary
 from wgan.run.resume import RunPaths
 from wgan.saved import model_of
+from wgan.system import console
 from wgan.system.process import configure
 
 
@@ -27,7 +28,7 @@ def finish(
     summary = saved["summary"] | {"status": "finished"}
     was_cut = saved["summary"]["status"] != "finished"  # to a checkpoint that it has
     if not was_cut:
-        print(
+        console.out.info(
             f"The run has already finished its {done} iterations. "
             "Raise train.iterations to extend it."
         )
@@ -37,7 +38,9 @@ def finish(
         told = folder.read_summary() or {}
     except ValueError:
         told = {}
-        print(f"WARNING: {folder.summary_file} is damaged; the checkpoint's summary replaces it.")
+        console.out.info(
+            f"WARNING: {folder.summary_file} is damaged; the checkpoint's summary replaces it."
+        )
     if told.get("quality_iteration") == done:  # older checkpoints lack the figures of other data
         summary.update(quality=told.get("quality", {}), quality_iteration=done)
 
@@ -56,7 +59,7 @@ def finish(
     events = folder.begin(used, applied, done, paths.parent)
 
     def say(line: str) -> None:
-        print(line)
+        console.out.info(line)
         folder.log(line)
 
     if quality:
@@ -83,14 +86,14 @@ def _extract(
             )
         if sign := health.collapse(model, data):
             summary["collapsed"] = True
-            print(health.collapse_warning(sign, config))
+            console.out.info(health.collapse_warning(sign, config))
         if not config.log.evaluate_every:
             return {}
         evaluator = Evaluator(data, config.log, config.model.conditional, device)
     except (Unavailable, UserError) as cause:
-        print(f"Quality is not measured: {str(cause).rstrip('.')}.")
+        console.out.info(f"Quality is not measured: {str(cause).rstrip('.')}.")
         return {}
     quality = evaluator.score(model, final=True)
     if evaluator.missing:
-        print(evaluator.missing)
+        console.out.info(evaluator.missing)
     return quality

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from tqdm import tqdm
 
+from wgan.system import console
+
 
 class Progress:
     def __init__(self, done: int, total: int) -> None:
@@ -27,7 +29,7 @@ class Progress:
             log(line)
 
     def say(self, line: str) -> None:
-        self._show(line)
+        console.out.info(line)
         self.log(line)
 
     def costs(self, iteration: int, costs: dict[str, float], seconds_each: float) -> None:
@@ -35,10 +37,6 @@ class Progress:
         self.log(f"ITER {iteration}: {brief}")
         if self.bar.disable:
             left = tqdm.format_interval(seconds_each * (self.total - iteration))
-            self._show(f"ITER {iteration}: {brief} ({left} left)")
+            console.out.info(f"ITER {iteration}: {brief} ({left} left)")
         else:
             self.bar.set_postfix_str(brief, refresh=False)
-
-    def _show(self, line: str) -> None:
-        tqdm.write(line, sys.stdout)
-        sys.stdout.flush()

@@ -18,9 +18,8 @@ from omegaconf import DictConfig
 from wgan import UserError
 from wgan.config import parse
 from wgan.config.compose import Command, as_dict, key_of, quoted
-from wgan.system import errors, files, stop
+from wgan.system import console, errors, files, stop
 from wgan.system.cluster import is_first_rank
-from wgan.system.console import excuse_lost_output
 from wgan.system.machine import usable_cores
 
 HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
@@ -45,7 +44,7 @@ class Hooks(Callback):
             _no_effect("hydra.sweep.dir", "this is one run. Add -m, or set hydra.run.dir")
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        excuse_lost_output()
+        console.output_is_result = False
         if _named_folders() == {"hydra.run.dir"}:
             _no_effect("hydra.run.dir", "a sweep writes to hydra.sweep.dir")
         *ignored, last = [None, *(w for w in self.command.overrides if key_of(w) == "sweep")]
@@ -73,10 +72,9 @@ class Hooks(Callback):
         path = Path(config.hydra.sweep.dir, HYDRAS_FILES[1])
         found = yaml.safe_load(path.read_bytes()) or {}  # empty while a later rank rewrites it
         if found.get("best_value") == math.inf:
-            print(
+            console.err.error(
                 "Error: every trial diverged or collapsed, so these best parameters mean nothing. "
-                "Search lower values of train.lr.",
-                file=sys.stderr,
+                "Search lower values of train.lr."
             )
             sys.exit(errors.DIVERGED)
 
@@ -216,4 +214,4 @@ def _no_effect(override: str, reason: str) -> None:
 
 def _say_once(line: str) -> None:
     if is_first_rank():
-        print(line, file=sys.stderr)
+        console.err.info(line)

@@ -3,13 +3,12 @@
 import atexit
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from wgan import UserError
-from wgan.system import cluster, errors, stop
+from wgan.system import cluster, console, errors, stop
 
 
 def requeue(trial: int) -> None:
@@ -33,7 +32,7 @@ def requeue(trial: int) -> None:
 def fail(trial: int, error: Exception) -> NoReturn:
     """Nobody sees this process's output, so the error goes back to the command in full."""
     message = errors.explain(error)
-    print(f"Error: {message}", file=sys.stderr, flush=True)
+    console.err.error(f"Error: {message}")
     if cluster.has_peers:  # once submitit has stored the error. An orderly exit would wait for them
         atexit.register(os._exit, 1)
     logs = f"\nEach task's log is in {os.environ['SUBMITIT_FOLDER']}" * errors.lost_peer(error)

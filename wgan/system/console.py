@@ -1,78 +1,76 @@
-"""Standard output and error: streams whose failure cannot stop the work, and aligned columns."""
+"""Messages on stdout and stderr. They go through `logging`, so a failed write stops no run."""
 
 import errno
-import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import TextIO
 
-READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # a pipe, a socket, a terminal
+from tqdm import tqdm
+
+READER_GONE = (errno.EPIPE, errno.ECONNRESET, errno.EIO)  # from a pipe, a socket, a terminal
+
+out = logging.getLogger("wgan.stdout")
+err = logging.getLogger("wgan.stderr")
+lost_output = False  # whether output that somebody wants could not be written, as on a full disk
+output_is_result = True  # not for a training command, whose lines are in train.log too
+_owns_streams = False
 
 
-class _Outlet(io.FileIO):
-    """Drops what it cannot write. A process warns once, unless nobody reads any more."""
+class Handler(logging.StreamHandler[TextIO]):
+    """Writes above any progress bar, and drops a line that cannot be written."""
 
-    failed = excused = False
-
-    def write(self, data: Any, /) -> int:
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up for each line, since a notebook or a caller may have replaced the streams.
+        stream = sys.stderr if record.name == err.name else sys.stdout
         try:
-            return super().write(data)
+            tqdm.write(self.format(record), stream)
+            stream.flush()
         except OSError as error:
-            if error.errno not in READER_GONE and not _Outlet.failed:
-                _Outlet.failed = True
-                warning = f"WARNING: output is being lost: {error.strerror}. Send it elsewhere.\n"
-                with suppress(OSError):
-                    os.write(2, warning.encode())
-            return len(data)
+            _give_up(stream, error)
+
+    def flush(self) -> None:
+        """`emit` has flushed already."""
 
 
-def guarded(stream: Any) -> TextIO:
-    """A stream to the same place, buffered in the same way, whose writes never raise."""
-    outlet = _Outlet(stream.fileno(), "w", closefd=False)
-    outlet.name = stream.name
-    text = io.TextIOWrapper(
-        outlet if stream.write_through else io.BufferedWriter(outlet),
-        stream.encoding,
-        stream.errors,
-        line_buffering=stream.line_buffering,
-        write_through=stream.write_through,
-    )
-    vars(text)["mode"] = "w"  # as `open` sets it
-    return text
-
-
-def guard_streams() -> None:
-    """For the whole process, since Hydra, its plugins and a user's networks print as well."""
+def set_up() -> None:
+    """For a process that belongs to wgan: a command, a worker or a sweep's trial."""
+    global _owns_streams
+    _owns_streams = True
+    for logger in out, err:
+        logger.disabled = False  # Hydra's logging configs can disable every logger
     for descriptor, name in (1, "stdout"), (2, "stderr"):
-        stream = getattr(sys, name)
-        if stream is None:  # closed from the start, so the next file opened would take its place
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-            os.set_inheritable(descriptor, True)
+        if getattr(sys, name) is None:  # closed, so the next file opened would take its number
+            _discard(descriptor)
             setattr(sys, name, os.fdopen(descriptor, "w", errors="replace", closefd=False))
-        elif stream is getattr(sys, f"__{name}__"):  # not guarded yet, nor captured by a caller
-            setattr(sys, name, guarded(stream))
 
 
-def excuse_lost_output() -> None:
-    """A run has its lines in train.log too, so it has not failed if the printed ones are lost."""
-    _Outlet.excused = True
+def flush() -> None:
+    """Write what `print` has buffered. A failure at exit would change the exit status."""
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        _give_up(sys.stdout, error)
 
 
-def lost_output() -> bool:
-    """Whether lines that somebody wanted could not be written, as on a full disk."""
-    sys.stdout.flush()
-    return _Outlet.failed and not _Outlet.excused
+def _give_up(stream: TextIO, error: OSError) -> None:
+    global lost_output
+    if error.errno not in READER_GONE and not lost_output:
+        lost_output = True
+        with suppress(OSError):
+            warning = f"WARNING: output is being lost: {error.strerror}. Send it elsewhere.\n"
+            os.write(2, warning.encode())
+    if _owns_streams:  # so that later writes by libraries, and the flush at exit, do not fail
+        _discard(stream.fileno())
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    cells = [[number_text(v) if isinstance(v, float) else str(v) for v in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    os.set_inheritable(descriptor, True)
 
 
-def number_text(value: float) -> str:
-    """Four digits, and no exponent for the five-digit distances of barely trained models."""
-    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+for _logger in out, err:
+    _logger.addHandler(Handler())
+    _logger.setLevel(logging.INFO)
+    _logger.propagate = False

@@ -8,7 +8,7 @@ import traceback
 from typing import NoReturn
 
 from wgan import UserError
-from wgan.system import cluster, stop
+from wgan.system import cluster, console, stop
 from wgan.system.files import obstacle
 
 DIVERGED = 3  # the exit status
@@ -50,11 +50,11 @@ def report(error: BaseException) -> None:
             signal.signal(number, signal.SIG_DFL)
         time.sleep(5)
     unsaved = f"\n{stop.NOT_SAVED}" if stop.received() else ""
-    print(f"Error: {explain(error)}{unsaved}", file=sys.stderr, flush=True)
+    console.err.error(f"Error: {explain(error)}{unsaved}")
     if cluster.has_peers or (cluster.under_torchrun() and os.environ["WORLD_SIZE"] != "1"):
         # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
         # and an orderly exit would wait for them.
-        sys.stdout.flush()
+        console.flush()
         os._exit(1)
 
 
