@@ -5,15 +5,14 @@ With -critic after the name, a turn is of the critic's updates alone.
 """
 
 import json
-import multiprocessing
 import resource
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,29 +20,33 @@ import torch
 from benchmarks.textbook import Textbook
 from wgan.config import parse
 from wgan.config.compose import Command
-from wgan.config.plan import Plan
+from wgan.config.job import Job, RunPaths
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch
-from wgan.prepare import prepare, set_up
+from wgan.run.resume import Request
+from wgan.start import job_for
 from wgan.system.machine import usable_cores
+from wgan.trainer import Trainer
 
 WARM_UP_STEPS = 3
 TURN_SECONDS = 0.5
 
 
-def plan_and_data(overrides: list[str]) -> tuple[Plan, Dataset]:
-    """Images of noise, which take as long as any others."""
-    asked = Command.of(overrides).resolved()
+def job_and_data(overrides: list[str]) -> tuple[Job, Dataset]:
+    """Return the job and images of noise, which take as long as any others."""
+    command = Command.of(overrides)
+    asked = command.resolved()
     config = parse(asked.values)
-    info = DataInfo("noise", "noise", "", config.data.channels, config.data.size, ())
+    job = job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+    info = DataInfo("noise", "noise", "", job.config.data.channels, job.config.data.size, ())
     images = np.random.default_rng(0).integers(256, size=(5000, *info.shape), dtype=np.uint8)
-    return prepare(config, info, asked.chosen), Dataset(info, images, None)
+    return job, Dataset(info, images, None)
 
 
-def serve(context: DistributedContext, kind: str, plan: Plan, data: Dataset) -> None:
-    config, critic_alone = plan.config, kind.endswith("-critic")
+def serve(context: DistributedContext, kind: str, job: Job, data: Dataset) -> None:
+    config, critic_alone = job.config, kind.endswith("-critic")
     if kind.startswith("textbook"):
         device = node_devices(config)[0]
         torch.set_num_threads(config.threads or usable_cores())
@@ -52,7 +55,7 @@ def serve(context: DistributedContext, kind: str, plan: Plan, data: Dataset) -> 
         textbook = Textbook(config, data, device)
         step: Callable[[], object] = textbook.critic_step if critic_alone else textbook.step
     else:
-        gan = set_up(context, plan, data)
+        gan = Trainer(job, context, data).gan
         step, device = gan.step, gan.layout.device
         if critic_alone:
             step = lambda: gan.critic.update(gan.sampler.for_critic(0, 0), config.train.lr)  # noqa: E731
@@ -129,14 +132,10 @@ if __name__ == "__main__":
     from benchmarks import contender  # workers find `serve` by its module's real name
 
     name, words = sys.argv[1], sys.argv[2:]
-    if name.startswith("textbook"):  # elsewhere, so that this process keeps torch's own settings
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            planned, noise = pool.submit(contender.plan_and_data, words).result()
-    else:
-        planned, noise = plan_and_data(words)
-    parallel = planned.config.parallel
+    job, noise = job_and_data(words)
+    parallel = job.config.parallel
     if parallel.name == "ddp":
-        workers = len(node_devices(planned.config))
-        launch(workers, parallel.timeout, contender.serve, name, planned, noise)
+        workers = len(node_devices(job.config))
+        launch(workers, parallel.timeout, contender.serve, name, job, noise)
     else:
-        serve(DistributedContext(), name, planned, noise)
+        serve(DistributedContext(), name, job, noise)

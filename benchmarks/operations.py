@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.contender import plan_and_data
+from benchmarks.contender import job_and_data
 from wgan.core.gan import Gan
-from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
-from wgan.prepare import build_networks
+from wgan.trainer import Trainer
 
 NO_KERNEL = ("empty", "_unsafe_view", "_record_function", "_local_scalar_dense")
 
@@ -27,10 +26,10 @@ class Counter(TorchDispatchMode):
 
 
 def operations(overrides: list[str]) -> int:
-    plan, data = plan_and_data(overrides)
-    networks = build_networks(plan.config, data.info)
-    networks.tune(plan.traits.channels_last, plan.traits.one_pass)
-    gan = Gan(plan, data, networks, Layout((torch.device("meta"),), 1, DistributedContext()))
+    job, data = job_and_data([*overrides, "device=cpu"])
+    trainer = Trainer(job, data=data)
+    meta = Layout((torch.device("meta"),), 1, trainer.context)
+    gan = Gan(trainer.config, trainer.probe, data, trainer.gan.networks, meta)
     gan.step()
     with Counter() as counter:
         gan.step()

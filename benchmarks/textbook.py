@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from wgan.config import Config
+from wgan.core.build import build_networks
 from wgan.data.dataset import Dataset
 from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
-from wgan.prepare import build_networks
 
 
 def stock(layer: nn.Module) -> nn.Module:

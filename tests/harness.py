@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,13 +20,17 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tests import fork_server
+from wgan.checks.probe import run_probes
 from wgan.config import parse
 from wgan.config.compose import Command, key_of
+from wgan.config.findings import ProbeResult, apply_findings
+from wgan.config.job import Job, RunPaths
 from wgan.data.mnist import load_subset
 from wgan.parallel import launch
-from wgan.parallel.context import DistributedContext
-from wgan.prepare import prepare, set_up
+from wgan.run.resume import Request
+from wgan.start import job_for
 from wgan.system import state_dicts
+from wgan.trainer import Trainer
 from wgan.verify import compare, first_gradients, trace_run
 
 ROOT = Path(__file__).parent.parent
@@ -61,23 +65,54 @@ def config_of(*overrides):
     return parse(values_of(*arguments(*overrides)))
 
 
+def job_of(*overrides):
+    command = Command.of(arguments(*overrides))
+    asked = command.resolved()
+    config = parse(asked.values)
+    return job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+
+
+@dataclass(frozen=True)
+class Probed:
+    """A new run on the MNIST subset. Its probes have run, so that its trainers start quickly."""
+
+    job: Job
+    probe: ProbeResult
+
+    @property
+    def config(self):
+        return self.job.config
+
+    def replace(self, **changes):
+        return Probed(self.job.with_config(**changes), self.probe)
+
+    def trainer(self, context=None):
+        return Trainer(self.job, context, subset(), self.probe)
+
+    def gan(self, context=None, state=None):
+        gan = self.trainer(context).gan
+        if state:
+            gan.load_state_dict(state_dicts.portable(state))
+        return gan
+
+
 @cache
-def plan_of(*overrides):
-    """As a new run on the MNIST subset would have it."""
-    asked = Command.of(arguments(*overrides)).resolved()
-    return prepare(parse(asked.values), subset().info, asked.chosen)
+def probed(*overrides):
+    job = job_of(*overrides)
+    probe = run_probes(job, subset().info)
+    return Probed(replace(job, config=apply_findings(job, None, probe)[0]), probe)
 
 
 def gan_of(*overrides):
-    return set_up(DistributedContext(), plan_of(*overrides), subset())
+    return probed(*overrides).gan()
 
 
 def trace_of(*overrides):
-    return trace_run(DistributedContext(), plan_of(*overrides), subset())
+    return trace_run(probed(*overrides).trainer())
 
 
 def gradients_of(*overrides):
-    return first_gradients(plan_of(*overrides), subset())
+    return first_gradients(probed(*overrides).trainer())
 
 
 def in_workers(count, function, *given):

@@ -9,6 +9,7 @@ from hydra.types import RunMode
 from wgan import UserError
 from wgan.config.compose import Command, as_dict, is_named, plain_errors
 from wgan.model import Model
+from wgan.run.folder import RunFolder
 from wgan.run.resume import Request
 from wgan.saved import open_model
 from wgan.start import start
@@ -37,6 +38,9 @@ def train(words: Sequence[str]) -> Model:
     ):
         try:
             summary, paths = start(request)
+        except KeyboardInterrupt:
+            if not stop.received():
+                raise
         except OSError as error:
             if not error.filename:
                 raise
@@ -48,7 +52,7 @@ def train(words: Sequence[str]) -> Model:
     if numbers:
         raise KeyboardInterrupt
     if summary["status"] == "diverged":
-        raise UserError(f"the run in {paths.folder.path} has diverged. Try a lower train.lr.")
-    run = paths.folder.path if paths.folder.newest() else paths.source
+        raise UserError(f"the run in {paths.folder} has diverged. Try a lower train.lr.")
+    run = paths.folder if RunFolder(paths.folder).newest() else paths.checkpoint
     assert run is not None
     return open_model(run, trust=True, device="cpu", consent="")[0]

@@ -1,9 +1,7 @@
 """From a request to a running job: the checks that all ranks make, then the workers."""
 
 import shlex
-from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,25 +11,22 @@ from wgan import UserError
 from wgan.config import Config, classes, flatten, parse, schema, to_dict
 from wgan.config.compose import key_of, quoted
 from wgan.config.effect import idle_keys
+from wgan.config.job import Job, RunPaths
 from wgan.config.source import CONF
 from wgan.config.validate import keys, with_values
-from wgan.data.dataset import DataInfo, Dataset
-from wgan.data.load import load_data
+from wgan.core.build import loss_class
+from wgan.networks.build import ROLES
 from wgan.parallel.context import DistributedContext, join
-from wgan.parallel.devices import layout_for, node_devices
-from wgan.parallel.graph import require_compiler
+from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch, require_posix
-from wgan.prepare import prepare
 from wgan.run import resume
-from wgan.run.checkpoint import Checkpoint, data_info
-from wgan.run.finish import finish
-from wgan.run.folder import Summary
-from wgan.run.logger import Job
-from wgan.run.resume import Request, RunPaths
+from wgan.run.checkpoint import Checkpoint
+from wgan.run.evaluation import has_final_metrics
+from wgan.run.folder import RunFolder, Summary
+from wgan.run.resume import Request
 from wgan.sweep import base
-from wgan.system import cluster, files, process
-from wgan.trainer import train
-from wgan.warm_start import initial_weights
+from wgan.system import cluster, console, files
+from wgan.trainer import Trainer
 
 # These may differ between the nodes of one job.
 LOCAL_KEYS = (
@@ -60,64 +55,132 @@ def _start(
     paths = resume.run_paths(request)
     rank_0_paths = context.broadcast(paths, 0)
     # Workers of a killed run take a moment to go.
-    with files.locked(paths.folder.path, timeout=2) if context.rank == 0 else nullcontext():
+    with files.locked(paths.folder, timeout=2) if context.rank == 0 else nullcontext():
         saved = resume.saved_state(request, paths, context)
         config, notes = _config(request, paths, saved, context)
         notes += launcher_notes
         if context.watchdog:
             context.watchdog.timeout = config.parallel.timeout
-        _require_same(context, "configs", flatten(to_dict(config)))
-        if saved and saved["iteration"] >= config.train.iterations:
-            rest = partial(finish, config, request.asked.overrides, paths, saved)
-            return _on_first_rank(context, rest), rank_0_paths
-
-        spawns = config.parallel.name == "ddp" and not launcher
-        if spawns:
-            devices = node_devices(config)
+        values = flatten(to_dict(config))
+        context.require_same("configs", {k: values[k] for k in values if k not in LOCAL_KEYS})
+        job = job_for(request, paths, saved, config, notes, launcher)
+        if not job.iterations_left:
+            return context.on_first_rank(lambda: _revisit(job)), rank_0_paths
+        if config.parallel.name == "ddp" and not launcher:
             _require_importable(config)
-        else:
-            layout = layout_for(config, context)
-            devices = layout.devices
-            process.limit_threads(layout.threads * len(devices))  # for the probes too
-        _require_same(context, "devices", {"device": devices[0].type})
-        if config.compile and devices[0].type == "cpu":
-            require_compiler()
-        data = _data(request, config, saved, context)
-        if (
-            config.data.range
-            and not data.range
-            and "data.range" in request.asked.typed
-            and not saved
-            and request.swept is None
-        ):
-            raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
-        config = config.replace(data=config.data.replace(range=config.data.range or data.range))
-        plan = prepare(config, data.info, request.asked.chosen, saved)
-        plan = replace(plan, traits=context.broadcast(plan.traits, 0))  # CPUs may round differently
-        _check_batch(plan.config, plan.sliced, context.world_size * len(devices))
-        initial = None
-        if saved:
-            notes += resume.changes(saved, plan.config).values()
-        elif config.init:
-            initial, told = _on_first_rank(
-                context, partial(initial_weights, plan.config, data.info)
-            )
-            notes += told
-        job = Job(
-            replace(plan, notes=(*notes, *data.notes, *plan.notes)),
-            paths,
-            data.info,
-            saved,
-            initial,
-            request.asked.overrides,
-            request.asked.own_files or (saved["own_files"] if saved else {}),
-            request.swept or (),
-            _resume_command(request, paths, plan.config, launcher),
+            return launch(len(node_devices(config)), config.parallel.timeout, _train, job), paths
+        return _train(context, job), rank_0_paths
+
+
+def _train(context: DistributedContext, job: Job) -> Summary:
+    return Trainer(job, context).train()
+
+
+def _revisit(job: Job) -> Summary:
+    """Resume a run with no iterations left. It may still lack its final metrics or its summary."""
+    assert job.saved
+    summary, paths = job.saved["summary"], job.paths
+    if summary["status"] != "finished":  # train.iterations has cut the run at this checkpoint
+        return Trainer(job).train()
+    console.out.info(
+        f"The run has already finished its {summary['iteration']} iterations. "
+        "Raise train.iterations to extend it."
+    )
+    if not (paths.in_place or paths.parent):  # a checkpoint outside any run folder
+        return summary
+    folder = RunFolder(paths.folder)
+    try:
+        written = folder.read_summary() or {}
+    except ValueError:
+        written = {}
+        console.out.warning(
+            f"WARNING: {folder.summary_file} is damaged; the checkpoint's summary replaces it."
         )
-        if not spawns:
-            return train(context, job, data), rank_0_paths
-        del data  # the workers load their own
-        return launch(len(devices), config.parallel.timeout, train, job), paths
+    if written.get("quality_iteration") == summary["iteration"]:  # older checkpoints lack metrics
+        summary.update(quality=written.get("quality", {}), quality_iteration=summary["iteration"])
+    wants_metrics = job.config.log.evaluate_every and not has_final_metrics(summary)
+    if folder.finished_at(summary["iteration"]) and not wants_metrics:
+        return summary
+    try:
+        trainer = Trainer(job)
+    except UserError as cause:  # the model is whole, so missing data or devices are no error
+        console.out.info(f"Quality is not measured: {cause}")
+        return summary
+    return trainer.train()
+
+
+def job_for(
+    request: Request,
+    paths: RunPaths,
+    saved: Checkpoint | None,
+    config: Config,
+    notes: list[str],
+    launcher: cluster.Launcher | None,
+) -> Job:
+    asked, overrides = request.asked, request.asked.overrides
+    if not saved:
+        config = _without_our_keywords(config, asked.chosen)
+    elif saved["iteration"] > config.train.iterations:
+        raise UserError(
+            f"train.iterations is {config.train.iterations}, but the run has done "
+            f"{saved['iteration']} already. Give a larger number to extend it."
+        )
+    elif saved["iteration"] == config.train.iterations:
+        trained = parse(saved["config"])
+        config = config.replace(
+            train=trained.train.replace(iterations=config.train.iterations),
+            parallel=trained.parallel.replace(name="single", devices=None),
+            loss=trained.loss,
+            precision=trained.precision,
+            compile=False,
+        )
+        overrides = tuple(
+            o for o in overrides if key_of(o).startswith(("log.", "train.iterations"))
+        )
+    if saved:
+        notes += resume.changes(saved, config).values()
+    explicit = asked.chosen - {"data.range"}
+    if not saved and request.swept is None:
+        explicit |= asked.typed
+    return Job(
+        config,
+        paths,
+        saved,
+        tuple(notes),
+        overrides,
+        asked.own_files or (saved["own_files"] if saved else {}),
+        request.swept or (),
+        request.numbered and not saved,
+        _resume_command(request, paths, config, launcher),
+        explicit,
+    )
+
+
+def _without_our_keywords(config: Config, chosen: frozenset[str]) -> Config:
+    """The keywords in conf/ are for our classes. The user's keeps its own defaults."""
+    nodes = {}
+    for role in ROLES:
+        node, section = getattr(config.model, role), f"model.{role}"
+        make, shipped = (
+            classes.find(section, node["_target_"]),
+            classes.is_shipped(node["_target_"]),
+        )
+        wanted = classes.accepts if shipped else classes.requires
+        typed = {key.split(".")[2] for key in chosen if key.startswith(f"{section}.")}
+        nodes[role] = {
+            k: v for k, v in node.items() if k in ("_target_", *typed) or wanted(make, k)
+        }
+        for key in nodes[role].keys() - {"_target_"}:
+            if shipped and not classes.accepts(make, key):
+                raise UserError(
+                    f"{section}.{key} is no keyword of {node['_target_']}. "
+                    f"Remove it: '~{section}.{key}'."
+                )
+    loss = config.loss
+    ours = loss.target and "loss.penalty_weight" not in chosen
+    if ours and not classes.requires(loss_class(loss), "penalty_weight"):
+        loss = loss.replace(penalty_weight=None)
+    return config.replace(model=config.model.replace(**nodes), loss=loss)
 
 
 def _launcher(request: Request) -> tuple[cluster.Launcher | None, list[str]]:
@@ -151,33 +214,27 @@ def _timeout(request: Request) -> float:
     return given if isinstance(given, int | float) else schema.TIMEOUT_SECONDS
 
 
-def _on_first_rank(context: DistributedContext, call: Callable[[], Any]) -> Any:
-    """For what needs the run's files, which other nodes may not see."""
-    return context.broadcast(call() if context.rank == 0 else None, 0)
-
-
 def _config(
     request: Request, paths: RunPaths, saved: Checkpoint | None, context: DistributedContext
 ) -> tuple[Config, list[str]]:
     asked, notes, earlier = request.asked, [], []
     if saved:
-        earlier = _on_first_rank(context, (paths.parent or paths.folder).read_overrides)
+        earlier = context.on_first_rank(RunFolder(paths.parent or paths.folder).read_overrides)
         config = resume.resumed_config(request, paths, saved, earlier)
         notes.append(f"Resuming at iteration {saved['iteration']}")
         if paths.parent:
             notes.append(
-                f"This is a new folder, with the curves up to there. "
-                f"{paths.parent.path} stays as it is."
+                f"This is a new folder, with the curves up to there. {paths.parent} stays as it is."
             )
     else:
         kept: dict[str, Any] = {}
         if request.numbered:
-            kept, notes = _on_first_rank(context, partial(base.kept_values, request))
+            kept, notes = context.on_first_rank(partial(base.kept_values, request))
         config = parse(resume.with_absolute_paths(with_values(asked.values, kept)))
         notes += _absent_keys(asked.values)
         if request.resume == "auto" and not request.named:
             notes.append("WARNING: resume=auto needs a fixed hydra.run.dir to find this run again.")
-    resume.require_consent(config, asked, paths.source or request.command.path)
+    resume.require_consent(config, asked, paths.checkpoint or request.command.path)
     if request.swept is None:  # a sweep looks at all its trials together
         for key, reason in idle_keys(config, asked.typed).items():
             # A command that a saved run began with keeps working.
@@ -198,48 +255,6 @@ def _absent_keys(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _data(
-    request: Request, config: Config, saved: Checkpoint | None, context: DistributedContext
-) -> Dataset:
-    before = data_info(saved) if saved else None
-
-    def load(like: DataInfo | None) -> Dataset:
-        return load_data(config.data, like)
-
-    # One worker of each node goes first, so that the others find its download or its fallback.
-    data = None
-    if context.local_rank == 0:
-        shared = request.numbered and not saved
-        data = base.on_the_same_data(request, config, load) if shared else load(before)
-    first = context.gather(data.info if data else None)[context.node]
-    data = data or load(first)
-    about = {"data.root": (data.info.fingerprint[:12], len(data.images))}
-    _require_same(context, "data (checksum, images)", about, ignored=())
-    if before and data.info.fingerprint != before.fingerprint:
-        raise UserError(
-            f"data.root: the run was trained on other images ({before.description}) than these "
-            f"({data.info.description}), so this would be another experiment. Give the same "
-            "images and data.range, or start a new run."
-        )
-    return data
-
-
-def _require_same(
-    context: DistributedContext,
-    what: str,
-    mine: dict[str, Any],
-    ignored: tuple[str, ...] = LOCAL_KEYS,
-) -> None:
-    first, *others = context.gather(mine)
-    for rank, theirs in enumerate(others, 1):
-        for key in sorted((first.keys() | theirs.keys()) - set(ignored)):
-            if first.get(key) != theirs.get(key):
-                raise UserError(
-                    f"the ranks' {what} differ: {key} gives {first.get(key)} on rank 0 and "
-                    f"{theirs.get(key)} on rank {rank}. Give every rank the same settings and data."
-                )
-
-
 def _require_importable(config: Config) -> None:
     require_posix()
     for key, target in classes.targets(to_dict(config)).items():
@@ -250,20 +265,12 @@ def _require_importable(config: Config) -> None:
             )
 
 
-def _check_batch(config: Config, sliced: bool, devices: int) -> None:
-    if config.train.batch_size < devices and not (sliced or config.parallel.exact):
-        raise UserError(
-            f"train.batch_size is {config.train.batch_size}, fewer samples than the {devices} "
-            f"devices. It is the global batch: make it at least {devices}, or use fewer devices."
-        )
-
-
 def _resume_command(
     request: Request, paths: RunPaths, config: Config, launcher: cluster.Launcher | None
 ) -> str:
     """With the overrides that a resume does not inherit, and consent to the user's classes."""
     again = {*resume.NOT_INHERITED, "parallel", *classes.TARGET_KEYS} - {"resume"}
-    words = [quoted(f"resume={paths.folder.path}")]
+    words = [quoted(f"resume={paths.folder}")]
     words += [word for word in request.asked.overrides if key_of(word) in again]
     own = {
         key

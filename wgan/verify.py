@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,13 +12,14 @@ from torch import Tensor
 
 from wgan import UserError
 from wgan.checks.health import check_weights
-from wgan.config.plan import Plan
-from wgan.data.dataset import DataInfo, Dataset
+from wgan.config.findings import ProbeResult, exact_slice_size
+from wgan.config.job import Job
+from wgan.data.dataset import DataInfo
 from wgan.data.load import load_data
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.launch import can_launch, launch
-from wgan.prepare import exact_slice_size, set_up
 from wgan.system import state_dicts
+from wgan.trainer import Trainer
 
 ITERATIONS = 5
 TOLERANCE = 1e-8
@@ -29,13 +30,13 @@ CPU_DEVICES = 3
 Trace = dict[str, Tensor]
 
 
-def trace_run(context: DistributedContext, plan: Plan, data: Dataset) -> Trace:
-    """Every iteration's costs, and the weights and buffers after the first and the last."""
-    gan = set_up(context, plan, data)
+def trace_run(trainer: Trainer) -> Trace:
+    """Return every iteration's costs, and the weights and buffers after the first and the last."""
+    gan = trainer.gan
     trace: Trace = {}
     while gan.iteration < ITERATIONS:
-        with context.in_step():
-            gan.step()
+        trainer.step()
+        with trainer.context.in_step():
             costs = gan.costs()
         seen = {name: torch.tensor(cost, dtype=torch.float64) for name, cost in costs.items()}
         if gan.iteration in (1, ITERATIONS):
@@ -46,15 +47,17 @@ def trace_run(context: DistributedContext, plan: Plan, data: Dataset) -> Trace:
     return trace
 
 
-def trace_runs(context: DistributedContext, plans: list[Plan], info: DataInfo) -> list[Trace]:
-    """For workers, which take seconds to start."""
-    data = load_data(plans[0].config.data, info)
-    return [trace_run(context, plan, data) for plan in plans]
+def trace_runs(
+    context: DistributedContext, jobs: list[Job], info: DataInfo, probe: ProbeResult
+) -> list[Trace]:
+    """Trace several jobs in one set of workers, which take seconds to start."""
+    data = load_data(jobs[0].config.data, info)
+    return [trace_run(Trainer(job, context, data, probe)) for job in jobs]
 
 
-def first_gradients(plan: Plan, data: Dataset) -> Trace:
+def first_gradients(trainer: Trainer) -> Trace:
     """Both networks' gradients on the first batches, before any update."""
-    gan, trace = set_up(DistributedContext(), plan, data), {}
+    gan, trace = trainer.gan, {}
     batches = {"critic": gan.sampler.for_critic(0, 0), "generator": gan.sampler.for_generator(0)}
     for role, player in gan.players.items():
         player.strategy.backward(batches[role], player.one)
@@ -95,9 +98,11 @@ class Check:
 class Checks:
     """The rows of `wgan verify`. They use every GPU, one GPU twice over, or else CPU workers."""
 
-    def __init__(self, plan: Plan, data: Dataset, devices: tuple[torch.device, ...]) -> None:
-        """`devices`: those that the plan would train on."""
-        self.config, self.data, config = plan.config, data, plan.config
+    def __init__(self, job: Job, trainer: Trainer, devices: tuple[torch.device, ...]) -> None:
+        """`trainer` supplies the data and the probe result. `devices` are the job's own."""
+        self.data, self.probe, self.notes = trainer.data, trainer.probe, trainer.notes
+        parallel = trainer.config.parallel.replace(devices=job.config.parallel.devices)
+        config = self.config = trainer.config.replace(parallel=parallel)
         self.left_out: list[str] = []
         self.on_gpus, given = (
             devices[0].type == "cuda",
@@ -114,11 +119,11 @@ class Checks:
         self.one_gpu = len(set(self.indices)) == 1
         self.place = "one GPU" if self.one_gpu else "GPUs" if self.on_gpus else "the CPU"
         self.batch = config.train.batch_size
-        if not plan.sliced:  # one that the devices do not divide
+        if not self.probe.sliced:  # one that the devices do not divide
             self.batch = max(self.batch, self.count)
             self.batch += self.batch % self.count == 0
         iterations = max(config.train.iterations, ITERATIONS)
-        self.plan = plan.replace(
+        self.job = replace(job, config=config).with_config(
             device="cuda" if self.on_gpus else "cpu",
             precision="fp64",
             compile=False,
@@ -131,9 +136,9 @@ class Checks:
         if self.on_gpus:
             yield from self._gpu()
         single = self._variant("single")
-        if self.config.loss.tuned and self.plan.traits.shortcut:
-            plain = single.replace(loss=single.config.loss.replace(tuned=False))
-            pair = (partial(first_gradients, plan, self.data) for plan in (plain, single))
+        if self.config.loss.tuned and self.probe.shortcut:
+            plain = single.with_config(loss=single.config.loss.replace(tuned=False))
+            pair = (self._here(job, first_gradients) for job in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
         if self.config.compile:
             # Rates that fall at every step, and that float32 holds exactly, as a GPU's graph needs.
@@ -144,23 +149,23 @@ class Checks:
             falling = single.config.train.replace(
                 iterations=8, decay=1.0, settle=0.0, average=0.0625, **rates
             )
-            eager = single.replace(train=falling)
+            eager = single.with_config(train=falling)
             yield Check(
                 "compiled against eager",
                 1,
                 self._here(eager),
-                self._here(eager.replace(compile=True)),
+                self._here(eager.with_config(compile=True)),
             )
 
     def _modes(self) -> Iterator[Check]:
         config, size = self.config, self.config.parallel.micro_batch
         styles: dict[str, dict[str, Any]] = {"": {}}
-        if self.plan.traits.batch_norm:
+        if self.probe.batch_norm:
             self.left_out.append(
                 "Micro-batches and exact mode were left out, since BatchNorm rules them out."
             )
         else:
-            if not self.plan.sliced:
+            if not self.probe.sliced:
                 small = size or max(1, self.batch // self.count // 2)
                 styles[f", micro-batch {small}"] = {"micro_batch": small}
             exact = {"micro_batch": size or exact_slice_size(self.batch), "exact": True}
@@ -187,9 +192,9 @@ class Checks:
     def _gpu(self) -> Iterator[Check]:
         single = self._variant("single")
         if self.one_gpu and can_launch():
-            one = single.replace(parallel=single.config.parallel.replace(name="ddp"))
+            one = single.with_config(parallel=single.config.parallel.replace(name="ddp"))
             yield Check("ddp on NCCL", 1, self.single, self._in_workers([one])[0])
-        trained = single.replace(precision=self.config.precision)
+        trained = single.with_config(precision=self.config.precision)
         yield Check(
             f"single, again in {self.config.precision}",
             1,
@@ -197,47 +202,49 @@ class Checks:
             self._here(trained),
             0.0,
         )
-        if self.plan.traits.random:
+        if self.probe.random:
             self.left_out.append(
                 "The GPU was not held against the CPU, since this run draws random numbers, and "
                 "their generators differ."
             )
         else:
-            on_cpu = single.replace(
+            on_cpu = single.with_config(
                 device="cpu", parallel=single.config.parallel.replace(devices=1)
             )
             yield Check("the GPU against the CPU", 1, self._here(on_cpu), self.single)
 
-    def _variant(self, mode: str, micro_batch: int | None = None, exact: bool = False) -> Plan:
+    def _variant(self, mode: str, micro_batch: int | None = None, exact: bool = False) -> Job:
         count = 1 if mode == "single" else self.count
         parallel = self.config.parallel.replace(
             name=mode,
             devices=self.indices[:count] or count,
-            micro_batch=self.plan.slice or micro_batch,
+            micro_batch=self.config.parallel.micro_batch if self.probe.sliced else micro_batch,
             exact=exact,
         )
-        return self.plan.replace(
+        return self.job.with_config(
             parallel=parallel, precision=self.config.precision if exact else "fp64"
         )
 
-    def _here(self, plan: Plan) -> Callable[[], Trace]:
-        return cache(partial(trace_run, DistributedContext(), plan, self.data))
+    def _here(self, job: Job, trace: Callable[[Trainer], Trace] = trace_run) -> Callable[[], Trace]:
+        return cache(lambda: trace(Trainer(job, data=self.data, probe=self.probe)))
 
-    def _in_workers(self, plans: list[Plan]) -> list[Callable[[], Trace]]:
+    def _in_workers(self, jobs: list[Job]) -> list[Callable[[], Trace]]:
         """One start of the workers serves all rows. If that fails, each row has its own."""
-        devices = plans[0].config.parallel.devices
+        devices = jobs[0].config.parallel.devices
         count = len(devices) if isinstance(devices, tuple) else self.count
 
-        def launched(these: list[Plan]) -> list[Trace]:
-            return launch(count, self.config.parallel.timeout, trace_runs, these, self.data.info)
+        def launched(these: list[Job]) -> list[Trace]:
+            return launch(
+                count, self.config.parallel.timeout, trace_runs, these, self.data.info, self.probe
+            )
 
         @cache
         def together() -> list[Trace] | None:
             with suppress(UserError):
-                return launched(plans) if len(plans) > 1 else None
+                return launched(jobs) if len(jobs) > 1 else None
             return None
 
         def row(index: int) -> Trace:
-            return traces[index] if (traces := together()) else launched([plans[index]])[0]
+            return traces[index] if (traces := together()) else launched([jobs[index]])[0]
 
-        return [partial(row, index) for index in range(len(plans))]
+        return [partial(row, index) for index in range(len(jobs))]

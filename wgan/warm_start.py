@@ -7,9 +7,9 @@ from torch import Tensor
 
 from wgan import UserError
 from wgan.config import Config, classes
+from wgan.core.build import build_networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.build import ROLES
-from wgan.prepare import build_networks
 from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import read_checkpoint
 from wgan.saved import locate

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import wgan as package
-from tests.harness import ROOT, TRAIN, arguments, gan_of, last, net, own_loss, plan_of
-from wgan.prepare import slice_size
+from tests.harness import ROOT, TRAIN, arguments, gan_of, last, net, own_loss, probed
+from wgan.config.findings import slice_size
 
 
 def test_the_example_works_from_the_working_folder_in_workers(start):
@@ -39,8 +39,8 @@ def test_a_tanh_generator_meets_real_images_in_its_range(train):
 def test_the_range_is_found_whatever_the_first_weights(seed):
     for name, expected in ("TutorialGenerator", (-1, 1)), ("Generator", (0, 1)):
         for recipe in "digits", "photos":
-            plan = plan_of(net("generator", name), f"seed={seed}", f"experiment={recipe}")
-            assert plan.config.model.pixel_range == expected
+            setup = probed(net("generator", name), f"seed={seed}", f"experiment={recipe}")
+            assert setup.config.model.pixel_range == expected
 
 
 @pytest.mark.parametrize(
@@ -72,11 +72,11 @@ def test_what_is_frozen_or_never_used_stays_as_it_is():
         gan.step()
         for key, value in gan.state_dict()["critic"].items():
             assert torch.equal(value, before[key]) == key.startswith(part), key
-        assert not gan.plan.sliced
+        assert not gan.probe.sliced
 
 
 def test_our_keywords_do_not_replace_the_users_defaults(train):
-    assert plan_of(net("critic", "Defaults")).config.model.critic == {
+    assert probed(net("critic", "Defaults")).config.model.critic == {
         "_target_": "tests.nets.Defaults",
         "norm": "none",  # for which it has no default
     }
@@ -100,18 +100,23 @@ def test_our_keywords_do_not_replace_the_users_defaults(train):
     ],
 )
 def test_the_probes_find_why_a_run_needs_slices(override, reason):
-    plan = plan_of(override, "train.batch_size=32")
-    assert reason in plan.traits.reasons and plan.slice == 8 and not plan.traits.faults
-    assert not any("WARNING" in note for note in plan.notes)
+    setup = probed(override, "train.batch_size=32")
+    assert (
+        reason in setup.probe.reasons
+        and setup.probe.sliced
+        and setup.config.parallel.micro_batch == 8
+        and not setup.probe.faults
+    )
+    assert not any("WARNING" in note for note in setup.trainer().notes)
 
 
 @pytest.mark.parametrize("norm", ["none", "group", "batch"])
 @pytest.mark.parametrize("model", ["sharp", "wide", "deep", "fast", "photo"])
 def test_the_shipped_networks_need_no_slices(model, norm):
     norms = (f"model.{role}.norm={norm}" for role in ("generator", "critic"))
-    plan = plan_of(f"model={model}", "loss=clip", *norms)
-    assert not (plan.sliced or plan.traits.faults or plan.config.parallel.micro_batch)
-    assert plan.traits.channels_last and plan.traits.one_pass == (norm != "batch")
+    setup = probed(f"model={model}", "loss=clip", *norms)
+    assert not (setup.probe.sliced or setup.probe.faults or setup.config.parallel.micro_batch)
+    assert setup.probe.channels_last and setup.probe.one_pass == (norm != "batch")
 
 
 def test_slices_divide_the_batch_and_are_multiples_of_4_where_it_is():
@@ -146,22 +151,23 @@ def test_a_script_that_parses_its_arguments_is_named(start):
 
 
 def test_the_range_is_found_behind_spectral_norm():
-    assert plan_of(net("generator", "SpectralTanh")).config.model.pixel_range == (-1, 1)
+    assert probed(net("generator", "SpectralTanh")).config.model.pixel_range == (-1, 1)
 
 
 def test_which_weights_are_seldom_used_does_not_depend_on_the_micro_batch():
     heads = "model.conditional=true", net("critic", "Heads"), "train.batch_size=16"
     found = [
-        plan_of(*heads, f"parallel.micro_batch={n}").traits.unused_parameters for n in (1, 4, 16)
+        probed(*heads, f"parallel.micro_batch={n}").probe.unused_parameters for n in (1, 4, 16)
     ]
     assert found[0] == found[1] == found[2] and len(found[0]["critic"]) == 20
 
 
 def test_a_layer_behind_a_lambda_counts_as_used():
-    assert plan_of(net("generator", "Capturing")).traits.unused_parameters["generator"] == ()
+    assert probed(net("generator", "Capturing")).probe.unused_parameters["generator"] == ()
 
 
 def test_a_counter_in_a_plain_attribute_is_named():
     assert any(
-        "WARNING" in n and "attribute calls" in n for n in plan_of(own_loss("Counting")).notes
+        "WARNING" in n and "attribute calls" in n
+        for n in probed(own_loss("Counting")).trainer().notes
     )

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from tests.harness import arguments, net, plan_of, subset, write_images
+from tests.harness import arguments, net, probed, write_images
 from wgan import verify
 
 TWO = ("parallel=dp", "parallel.devices=2")
@@ -67,16 +67,17 @@ def test_each_row_has_its_own_result(wgan):
 )
 def test_the_rows_for_one_gpu(monkeypatch, overrides, against_cpu):
     """What each row would run. tests/test_gpu.py runs them."""
+    trainer = probed(*overrides).trainer()
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
 
-    def layout(plan):
-        return plan.config.device, plan.config.parallel.name, plan.config.parallel.devices
+    def layout(job):
+        return job.config.device, job.config.parallel.name, job.config.parallel.devices
 
-    monkeypatch.setattr(verify, "trace_run", lambda context, plan, data: layout(plan))
+    monkeypatch.setattr(verify.Checks, "_here", lambda _, job, *how: lambda: layout(job))
     monkeypatch.setattr(
-        verify, "launch", lambda count, _, __, plans, info: [(count, *layout(p)) for p in plans]
+        verify, "launch", lambda count, _, __, jobs, *more: [(count, *layout(j)) for j in jobs]
     )
-    checks = verify.Checks(plan_of(*overrides), subset(), (torch.device("cuda", 0),))
+    checks = verify.Checks(trainer.job, trainer, (torch.device("cuda", 0),))
     rows = {check.mode: check for check in checks}
     assert rows["dp"].actual() == ("cuda", "dp", (0, 0))
     assert rows["ddp on gloo"].actual() == (2, "cuda", "ddp", (0, 0))

@@ -6,11 +6,11 @@ from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tests.harness import ROOT, config_of, gan_of, gap, gradients_of, net, plan_of, subset, trace_of
+from tests.harness import ROOT, config_of, gan_of, gap, gradients_of, net, probed, subset, trace_of
+from wgan.core.build import build_networks
 from wgan.core.gan import Gan, learning_rates
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
-from wgan.prepare import build_networks
 
 
 def test_a_seed_repeats_and_another_differs():
@@ -147,10 +147,9 @@ class HostWatch(TorchDispatchMode):
 )
 def test_a_step_never_waits_for_the_device(overrides):
     """A meta tensor has no values, so any attempt to read one raises."""
-    plan, layout = plan_of(*overrides), Layout((torch.device("meta"),), 1, DistributedContext())
-    networks = build_networks(plan.config, subset().info)
-    networks.tune(channels_last=True, one_pass=plan.traits.one_pass)
-    gan = Gan(plan, subset(), networks, layout)
+    setup, layout = probed(*overrides), Layout((torch.device("meta"),), 1, DistributedContext())
+    networks = build_networks(setup.config, subset().info)
+    gan = Gan(setup.config, setup.probe, subset(), networks, layout)
     with HostWatch() as watch:
         gan.step()
     assert not watch.strays

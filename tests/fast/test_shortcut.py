@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks import residual
-from tests.harness import gap, gradients_of, net, plan_of
+from tests.harness import gap, gradients_of, net, probed
 from wgan import losses
 from wgan.core.objective import BoundCritic, Networks
 from wgan.networks.build import Adapter
@@ -129,7 +129,7 @@ def test_whole_runs_agree_on_both_paths(recipe):
 
 def test_a_users_critic_gets_every_quick_way_that_is_safe():
     viewing, mixing, dropping = (
-        plan_of(net("critic", n)).traits for n in ("Critic", "Mixing", "Dropping")
+        probed(net("critic", n)).probe for n in ("Critic", "Mixing", "Dropping")
     )
     assert viewing.channels_last and viewing.one_pass
     assert not mixing.one_pass and not (dropping.one_pass or dropping.channels_last)

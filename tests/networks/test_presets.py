@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from tests.harness import config_of, gan_of, subset
+from wgan.core.build import build_networks
 from wgan.core.objective import BoundCritic
 from wgan.networks.layers import Modes
-from wgan.prepare import build_networks
 
 SIZES = [(16, 3), (17, 1), (50, 3), (64, 1), (127, 3), ((16, 100), 3), ((43, 18), 1)]
 

@@ -14,13 +14,13 @@ from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tests.harness import plan_of, subset
+from tests.harness import probed, subset
 from wgan.core import sampler
+from wgan.core.build import build_networks
 from wgan.core.gan import Gan
 from wgan.parallel import dp
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
-from wgan.prepare import build_networks
 
 NAME = "standin"
 
@@ -61,7 +61,7 @@ def register_autocast():
     return others, aten
 
 
-def move(module, *where):
+def move(module, *where, memory_format=None):
     """In place of `Module.to`, which cannot swap a fake weight's contents."""
     for layer in module.modules():
         for name, weight in layer.named_parameters(recurse=False):
@@ -85,7 +85,7 @@ def planted(fault):
 
 
 def step(overrides, fault):
-    plan = plan_of(*overrides)
+    setup = probed(*overrides)
     first, second = (torch.device(NAME, index) for index in (0, 1))
     # One device is the second, so that whatever goes to the default one is noticed.
     layout = {
@@ -94,16 +94,16 @@ def step(overrides, fault):
         "ddp": Layout(
             (second,), 1, DistributedContext(rank=1, world_size=2, local_rank=1, local_size=2)
         ),
-    }[plan.config.parallel.name]
-    networks = build_networks(plan.config, subset().info)
-    networks.tune(plan.traits.channels_last, plan.traits.one_pass)
+    }[setup.config.parallel.name]
+    networks = build_networks(setup.config, subset().info)
+    networks.tune(setup.probe.channels_last, setup.probe.one_pass)  # which `move` cannot do
     with (
         FakeTensorMode(allow_non_fake_inputs=True) as fakes,
         AllFake(fakes),
         planted(fault),
         mock.patch.object(torch.nn.Module, "to", move),
     ):
-        gan = Gan(plan, subset(), networks, layout)
+        gan = Gan(setup.config, setup.probe, subset(), networks, layout)
         gan.run = gan.iterate  # what a graph would hold
         gan.step()
         assert {weight.device for weight in gan.networks.parameters()} == {layout.device}
@@ -112,7 +112,7 @@ def step(overrides, fault):
 def main():
     cases = json.load(sys.stdin)
     for overrides, _ in cases:
-        plan_of(*overrides)
+        probed(*overrides)
     backend_registration._setup_privateuseone_for_python_backend(NAME, Backend())
     torch.autograd.set_multithreading_enabled(False)
     Layout.run_in_threads = lambda self, calls: [

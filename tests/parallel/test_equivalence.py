@@ -10,13 +10,12 @@ import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.harness import gan_of, gap, in_workers, net, own_loss, plan_of, subset, trace_of
+from tests.harness import gan_of, gap, in_workers, net, own_loss, probed, trace_of
 from wgan import verify
 from wgan.core.objective import Objective
 from wgan.parallel import dp
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout
-from wgan.prepare import set_up
 from wgan.system import state_dicts
 
 SMALL = tuple(
@@ -93,18 +92,18 @@ def with_bug(bug):
 
 def trace_with_bugs(context, tasks):
     traces = []
-    for plan, bug in tasks:
+    for setup, bug in tasks:
         # The check for drift would notice local statistics before the comparison does.
         with with_bug(bug), mock.patch.object(verify, "check_weights") if bug else nullcontext():
-            traces.append(verify.trace_run(context, plan, subset()))
+            traces.append(verify.trace_run(setup.trainer(context)))
     return traces
 
 
 def traces(mode, devices, tasks):
-    def laid_out(plan):
-        return plan.replace(parallel=plan.config.parallel.replace(name=mode, devices=devices))
+    def laid_out(setup):
+        return setup.replace(parallel=setup.config.parallel.replace(name=mode, devices=devices))
 
-    tasks = [(laid_out(plan_of(*overrides)), bug) for overrides, bug in tasks]
+    tasks = [(laid_out(probed(*overrides)), bug) for overrides, bug in tasks]
     if mode == "ddp":
         return in_workers(devices, trace_with_bugs, tasks)
     return trace_with_bugs(DistributedContext(), tasks)
@@ -138,17 +137,17 @@ def test_the_bugs_would_be_caught(mode):
     assert gap(single(*plain_float32), rounded) > 0  # equal bits are exact mode's doing
 
 
-def whole_and_resumed(context, plans):
-    def weights(plan, resume_at):
-        gan = set_up(context, plan, subset())
+def whole_and_resumed(context, setups):
+    def weights(setup, resume_at):
+        gan = setup.gan(context)
         while gan.iteration < 4:
             if gan.iteration == resume_at:
-                gan = set_up(context, plan, subset(), state_dicts.portable(gan.state_dict()))
+                gan = setup.gan(context, gan.state_dict())
             gan.step()
         assert isinstance(gan.critic.strategy.parallel, DistributedDataParallel)
         return dict(state_dicts.tensors(gan.state_dict()))
 
-    return [gap(weights(plan, None), weights(plan, 2)) for plan in plans]
+    return [gap(weights(setup, None), weights(setup, 2)) for setup in setups]
 
 
 @pytest.mark.parametrize("ranks", [3, 4])
@@ -159,8 +158,8 @@ def test_a_resume_under_ddp_has_the_same_bits(ranks):
         ("model.generator.norm=batch", *SMALL),
         ("model.conditional=true", net("critic", "Heads")),
     ]
-    plans = [plan_of("parallel=ddp", *case) for case in cases]
-    assert in_workers(ranks, whole_and_resumed, plans) == [0] * len(cases)
+    setups = [probed("parallel=ddp", *case) for case in cases]
+    assert in_workers(ranks, whole_and_resumed, setups) == [0] * len(cases)
 
 
 @pytest.mark.parametrize("norm", ["none", "batch"])
@@ -183,12 +182,10 @@ def test_dp_adds_gradients_in_one_order_whichever_replica_finishes_first(norm):
 
 def test_without_slices_these_networks_would_differ():
     for name in "noise and dropout", "buffers", "mixing", "a mixing loss":
-        plan = replace(plan_of(*EXPERIMENTS[name]), sliced=False)
-        whole = plan.replace(parallel=plan.config.parallel.replace(micro_batch=None))
-        assert (
-            gap(*(verify.trace_run(DistributedContext(), p, subset()) for p in (plan, whole)))
-            > 1e-6
-        ), name
+        setup = probed(*EXPERIMENTS[name])
+        setup = replace(setup, probe=replace(setup.probe, sliced=False))
+        whole = setup.replace(parallel=setup.config.parallel.replace(micro_batch=None))
+        assert gap(*(verify.trace_run(p.trainer()) for p in (setup, whole))) > 1e-6, name
 
 
 def test_dp_runs_real_replicas_in_lasting_threads():

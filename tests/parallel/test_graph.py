@@ -12,12 +12,10 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.harness import gap, in_workers, net, own_loss, plan_of, subset, trace_of
+from tests.harness import gap, in_workers, net, own_loss, probed, trace_of
 from wgan import UserError
 from wgan.core import gan
-from wgan.parallel.context import DistributedContext
 from wgan.parallel.launch import launch
-from wgan.prepare import set_up
 from wgan.system import state_dicts
 from wgan.verify import trace_run
 
@@ -35,13 +33,11 @@ def uncompiled():
     return mock.patch.object(torch, "compile", lambda graph, **_: graph)
 
 
-def weights(plan, resume_at=None):
-    run = set_up(DistributedContext(), plan, subset())
+def weights(setup, resume_at=None):
+    run = setup.gan()
     while run.iteration < 16:
         if run.iteration == resume_at:
-            run = set_up(
-                DistributedContext(), plan, subset(), state_dicts.portable(run.state_dict())
-            )
+            run = setup.gan(None, run.state_dict())
         run.step()
     return dict(state_dicts.tensors(run.state_dict())) | {
         k: torch.tensor(v) for k, v in run.costs().items()
@@ -59,29 +55,29 @@ def weights(plan, resume_at=None):
 def test_replays_across_a_resume_give_the_eager_weights(extra):
     words = (*FALLING, *extra.split())
     with uncompiled():
-        assert gap(weights(plan_of(*words)), weights(plan_of(*words, "compile=true"), 7)) < 1e-8
+        assert gap(weights(probed(*words)), weights(probed(*words, "compile=true"), 7)) < 1e-8
 
 
 @pytest.mark.parametrize("schedule", ["learning_rates", "ema_decay"])
 def test_a_number_that_is_baked_in_would_be_caught(schedule):
-    expected, real = weights(plan_of(*FALLING)), getattr(gan, schedule)
+    expected, real = weights(probed(*FALLING)), getattr(gan, schedule)
     with uncompiled(), mock.patch.object(gan, schedule, lambda train, _: real(train, 0)):
-        assert gap(expected, weights(plan_of(*FALLING, "compile=true"))) > 1e-4
+        assert gap(expected, weights(probed(*FALLING, "compile=true"))) > 1e-4
 
 
-def traces_of_graphs(context, plans):
+def traces_of_graphs(context, setups):
     with uncompiled():
-        return [trace_run(context, plan, subset()) for plan in plans]
+        return [trace_run(setup.trainer(context)) for setup in setups]
 
 
 def test_a_graph_holds_the_sums_over_ranks():
     cases = [("model.generator.norm=batch", "train.batch_size=11"), ("model.critic.norm=spectral",)]
-    plans = [plan_of(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
-    for case, trace in zip(cases, in_workers(2, traces_of_graphs, plans), strict=True):
+    setups = [probed(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
+    for case, trace in zip(cases, in_workers(2, traces_of_graphs, setups), strict=True):
         assert gap(trace_of(*FALLING, *case), trace) < 1e-8
 
 
-def hang_inside_the_graph(context, plan):
+def hang_inside_the_graph(context, setup):
     """Compiling takes longer than the timeout. Later, rank 1 never reaches the graph's sums."""
 
     def slowly(graph, **_):
@@ -97,19 +93,19 @@ def hang_inside_the_graph(context, plan):
         return replay
 
     with mock.patch.object(torch, "compile", slowly):
-        trace_run(context, plan, subset())
+        trace_run(setup.trainer(context))
 
 
 def test_a_hang_inside_a_graph_ends_the_job_and_compiling_does_not():
-    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
+    setup = probed(*FALLING, "compile=true", "parallel=ddp")
     with pytest.raises(UserError, match=r"stuck inside a step.*rank 1 is behind"):
-        launch(2, 4, hang_inside_the_graph, plan)
+        launch(2, 4, hang_inside_the_graph, setup)
     assert Path("hung").exists()
 
 
-def is_freed_before_its_group(context, plan):
+def is_freed_before_its_group(context, setup):
     with uncompiled():
-        run = set_up(context, plan, subset())
+        run = setup.gan(context)
         run.step()
     replay, freed = weakref.ref(run.run.replay), []
     with mock.patch.object(dist, "destroy_process_group", lambda: freed.append(replay() is None)):
@@ -118,18 +114,18 @@ def is_freed_before_its_group(context, plan):
 
 
 def test_a_graph_is_freed_before_its_process_group():
-    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
-    assert in_workers(1, is_freed_before_its_group, plan) == [True]
+    setup = probed(*FALLING, "compile=true", "parallel=ddp")
+    assert in_workers(1, is_freed_before_its_group, setup) == [True]
 
 
-def compiled_trace(context, plan):
-    return trace_run(context, plan, subset())
+def compiled_trace(context, setup):
+    return trace_run(setup.trainer(context))
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_the_compiled_step_is_the_eager_one_in_ddp():
-    plan = plan_of(*FALLING, "compile=true", "parallel=ddp")
-    assert gap(trace_of(*FALLING), in_workers(2, compiled_trace, plan)) < 1e-8
+    setup = probed(*FALLING, "compile=true", "parallel=ddp")
+    assert gap(trace_of(*FALLING), in_workers(2, compiled_trace, setup)) < 1e-8
 
 
 def test_fp16_says_that_it_has_no_graph(train):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.harness import gan_of, gap, in_workers, plan_of, subset, trace_of
+from tests.harness import gan_of, gap, in_workers, probed, trace_of
 from wgan import UserError
 from wgan.checks.health import check_weights
 from wgan.core.objective import BoundCritic
@@ -17,7 +17,6 @@ from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import Layout, layout_for
 from wgan.parallel.distribute import distribute
 from wgan.parallel.dp import DataParallel
-from wgan.prepare import set_up
 
 
 class Naive(nn.Module):
@@ -81,11 +80,13 @@ class Toy(nn.Module):
         return torch.stack(costs)
 
 
-def known_answer(context, plan, latents):
-    layout, z, found = layout_for(plan.config, context), torch.tensor(latents)[:, None], []
+def known_answer(context, setup, latents):
+    layout, z, found = layout_for(setup.config, context), torch.tensor(latents)[:, None], []
     for toy, part in (Toy(False), "d"), (Toy(True), "g"):
         trained = getattr(toy, part)
-        terms = distribute(toy, trained, plan, layout).backward(Batch(z, z), torch.ones(()))
+        terms = distribute(toy, trained, setup.config, setup.probe, layout).backward(
+            Batch(z, z), torch.ones(())
+        )
         found += [
             terms[0]["cost"][0].item(),
             *(w.grad.flatten().tolist() for w in trained.parameters()),
@@ -93,7 +94,7 @@ def known_answer(context, plan, latents):
     return found
 
 
-def known_answers_and_the_naive_way(context, plan):
+def known_answers_and_the_naive_way(context, setup):
     toy = Toy(False)
     z = torch.tensor([[1.0 + 2 * context.rank]])
     score, _ = DistributedDataParallel(toy)(1, Batch(z, z))
@@ -103,7 +104,7 @@ def known_answers_and_the_naive_way(context, plan):
     if second.requires_grad:
         second.backward()
     naive = None if toy.g.weight.grad is None else toy.g.weight.grad.flatten().tolist()
-    return known_answer(context, plan, [1.0, 1.0]), known_answer(context, plan, [1.0, 3.0]), naive
+    return known_answer(context, setup, [1.0, 1.0]), known_answer(context, setup, [1.0, 3.0]), naive
 
 
 # D(G(z)) of the first sample, its gradient for D; then their sum, and its gradient for G.
@@ -114,13 +115,13 @@ AT_1_AND_3 = [19, [9, 9], [1], 11, [2, 2], [1, 1]]
 @pytest.mark.parametrize("mode", ["single", "dp"])
 @pytest.mark.parametrize("exact", ["false", "true"])
 def test_3_known_answer_in_one_process(mode, exact):
-    plan = plan_of(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
-    assert known_answer(DistributedContext(), plan, [1.0, 1.0]) == AT_1
-    assert known_answer(DistributedContext(), plan, [1.0, 3.0]) == AT_1_AND_3
+    setup = probed(f"parallel={mode}", f"parallel.exact={exact}", "parallel.micro_batch=1")
+    assert known_answer(DistributedContext(), setup, [1.0, 1.0]) == AT_1
+    assert known_answer(DistributedContext(), setup, [1.0, 3.0]) == AT_1_AND_3
 
 
 def test_3_a_second_backward_under_ddp():
-    same, different, naive = in_workers(2, known_answers_and_the_naive_way, plan_of("parallel=ddp"))
+    same, different, naive = in_workers(2, known_answers_and_the_naive_way, probed("parallel=ddp"))
     assert (same, different) == (AT_1, AT_1_AND_3)
     assert naive != [2, 2]
 
@@ -164,8 +165,8 @@ def test_5_a_hooks_buffer_stays_zero():
     assert all(average.any() for average in gan.gradient_averages().values())
 
 
-def overflow_on_one_rank_then_drift(context, plan):
-    gan = set_up(context, plan, subset())
+def overflow_on_one_rank_then_drift(context, setup):
+    gan = setup.gan(context)
     gan.critic.scaler = torch.amp.GradScaler("cpu", init_scale=64.0)
     weight = gan.critic.weights[0]
     before = weight.detach().clone()
@@ -187,5 +188,5 @@ def overflow_on_one_rank_then_drift(context, plan):
 
 
 def test_ranks_skip_an_fp16_step_together_and_notice_drift():
-    plan = plan_of("parallel=ddp", "precision=fp16")
-    assert in_workers(2, overflow_on_one_rank_then_drift, plan) == [(True, 32.0, False)] * 2
+    setup = probed("parallel=ddp", "precision=fp16")
+    assert in_workers(2, overflow_on_one_rank_then_drift, setup) == [(True, 32.0, False)] * 2

@@ -6,7 +6,7 @@ import torch
 
 from wgan import UserError
 from wgan.config import Config
-from wgan.config.plan import Plan
+from wgan.config.findings import ProbeResult
 from wgan.core.gan import Gan
 from wgan.data.dataset import Dataset
 from wgan.model import Model
@@ -84,10 +84,6 @@ def collapse(model: Model, data: Dataset) -> str | None:
     return None
 
 
-def collapse_warning(sign: str, config: Config) -> str:
-    return f"WARNING: the run has collapsed: {sign}. {remedies(config)}"
-
-
 def remedies(config: Config) -> str:
     advice = [f"a lower train.lr (now {config.train.lr:g})"]
     if config.loss.penalty_weight is not None and config.loss.name != "clip":
@@ -97,15 +93,15 @@ def remedies(config: Config) -> str:
     return f"Try {', '.join(advice)} or more train.critic_steps."
 
 
-def memory_advice(plan: Plan) -> str:
-    parallel, batch = plan.config.parallel, plan.config.train.batch_size
+def memory_advice(config: Config, probe: ProbeResult) -> str:
+    parallel, batch = config.parallel, config.train.batch_size
     size = min(parallel.micro_batch or batch, batch)
-    if plan.traits.batch_norm:
+    if probe.batch_norm:
         return "BatchNorm needs the whole batch at once, so lower train.batch_size, or add devices."
     if size == 1:
         return "A pass is one sample already, so take smaller networks or a smaller data.size."
     lower = f"parallel.micro_batch={max(1, size // 4)}"
-    if plan.sliced:
+    if probe.sliced:
         return f"Start a new run with smaller slices than {size}, such as {lower}."
     return (
         f"Run fewer than {size} samples in a pass, as with {lower}: the experiment stays the same."

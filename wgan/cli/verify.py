@@ -1,17 +1,19 @@
 """`wgan verify`: does this config train the same in every mode, on this machine?"""
 
+from pathlib import Path
+
 from wgan import UserError
 from wgan.cli.help import help_text
 from wgan.config import parse
 from wgan.config.compose import Command
 from wgan.config.effect import idle_keys
-from wgan.data.load import load_data
+from wgan.config.job import RunPaths
 from wgan.parallel.devices import node_devices
-from wgan.parallel.graph import require_compiler
-from wgan.prepare import prepare
-from wgan.run.resume import require_consent, with_absolute_paths
+from wgan.run.resume import Request, require_consent, with_absolute_paths
+from wgan.start import job_for
 from wgan.system import console
 from wgan.system.cluster import under_torchrun
+from wgan.trainer import Trainer
 from wgan.verify import ITERATIONS, Check, Checks, compare
 
 USAGE = """\
@@ -46,19 +48,18 @@ def main(arguments: list[str]) -> int:
     for key, reason in idle_keys(config, asked.typed).items():
         raise UserError(f"{key} has no effect: {reason}. Leave it out.")
     devices = node_devices(config)
-    if config.compile and devices[0].type == "cpu":
-        require_compiler()
-    data = load_data(config.data)
-    plan = prepare(config, data.info, asked.chosen)
-    checks = Checks(plan, data, devices)
+    job = job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+    first = (devices[0].index,) if devices[0].type == "cuda" else None
+    single = config.parallel.replace(name="single", devices=first)
+    checks = Checks(job, Trainer(job.with_config(parallel=single, init=None)), devices)
 
-    console.out.info("\n".join([*data.notes, *plan.notes]))
+    console.out.info("\n".join(checks.notes))
     console.out.info(
         f"{ITERATIONS} iterations in float64 on {checks.place}, batch {checks.batch}\n"
     )
     console.out.info(f"{'mode':<32}{'devices':>8}{'largest difference':>21}  result")
     failures = [failure for check in checks if (failure := _run(check))]
-    faults = plan.traits.faults
+    faults = checks.probe.faults
     console.out.info(f"{'network probes':<32}{'':>29}  {'FAIL' if faults else 'pass'}\n")
     for line in checks.left_out:
         console.out.info(line)

@@ -145,6 +145,12 @@ class LossConfig(Open):
     )
     tuned: Flag = key("take the penalty's shortcut; false gives the same gradients, more slowly")
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The keywords that the loss's class is offered."""
+        named = {"penalty_weight": self.penalty_weight, "clip": self.clip}
+        return {k: v for k, v in named.items() if v is not None} | (self.model_extra or {})
+
 
 class ModelConfig(Section):
     generator: Network = key("class and keywords; norm is none, group or batch")
@@ -239,3 +245,8 @@ class Config(Section):
         default=None,
     )
     trust: Flag = key("import the classes that a saved run names")
+
+    @property
+    def graphed(self) -> bool:
+        """Whether an iteration runs as a graph. fp16 cannot, as the host decides on each step."""
+        return self.compile and self.precision != "fp16"

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wgan.config.plan import Plan
+from wgan.config import Config
+from wgan.config.findings import ProbeResult
 from wgan.config.schema import TrainConfig
 from wgan.core.gradients import GradientAverages
 from wgan.core.objective import Networks, Objective
@@ -30,22 +31,26 @@ UNUSED = 1e-12
 
 
 class Gan:
-    def __init__(self, plan: Plan, data: Dataset, networks: Networks, layout: Layout) -> None:
-        config = self.config = plan.config
+    def __init__(
+        self, config: Config, probe: ProbeResult, data: Dataset, networks: Networks, layout: Layout
+    ) -> None:
+        self.config, self.probe = config, probe
         dtype = torch.float64 if config.precision == "fp64" else torch.float32
-        self.plan, self.data, self.layout, self.iteration = plan, data.info, layout, 0
+        self.data, self.layout, self.iteration = data.info, layout, 0
+        if config.loss.tuned and probe.shortcut:
+            networks.tune(probe.channels_last, probe.one_pass)
         self.networks = networks.to(layout.device, dtype)
         self.sampler = BatchSampler(
-            config, data, layout.device, dtype, plan.sliced and not plan.graphed
+            config, data, layout.device, dtype, probe.sliced and not config.graphed
         )
         self.ema = copy_of(networks.generator).eval().requires_grad_(False)
         self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
-        self.critic = Player("critic", networks, plan, layout)
-        self.generator = Player("generator", networks, plan, layout)
+        self.critic = Player("critic", networks, config, probe, layout)
+        self.generator = Player("generator", networks, config, probe, layout)
         self.players = {"critic": self.critic, "generator": self.generator}
         self.terms: dict[str, list[Terms]] = {}
         self.run: Callable[..., dict[str, list[Terms]]] = self.iterate
-        if plan.graphed:
+        if config.graphed:
             self.run = Graph(self.iterate, self._tensors, layout)
 
     def step(self) -> None:
@@ -112,15 +117,14 @@ class Gan:
     def model(self) -> Model:
         """The averaged generator, and a copy of the critic. Using them does not change the run."""
         critic = self.networks.critic
-        return Model(
-            self.ema, lambda: copy_of(critic), self.config.model, self.data, self.plan.slice
-        )
+        slice_size = self.config.parallel.micro_batch if self.probe.sliced else None
+        return Model(self.ema, lambda: copy_of(critic), self.config.model, self.data, slice_size)
 
     def state_dict(self) -> dict[str, Any]:
         """The part of a checkpoint that training moves. Its tensors are the live ones."""
         state = {
             "iteration": self.iteration,
-            "sliced": self.plan.sliced,
+            "sliced": self.probe.sliced,
             **{role: player.network.state_dict() for role, player in self.players.items()},
             "averaged_generator": self.ema.network.state_dict(),
             "loss": self.networks.loss.state_dict(),
@@ -148,17 +152,21 @@ class Gan:
 class Player:
     """One side of the game: a network, its cost, and its optimiser."""
 
-    def __init__(self, role: str, networks: Networks, plan: Plan, layout: Layout) -> None:
-        config, self.network = plan.config, getattr(networks, role).network
+    def __init__(
+        self, role: str, networks: Networks, config: Config, probe: ProbeResult, layout: Layout
+    ) -> None:
+        self.network = getattr(networks, role).network
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self.optimizer = optimizer_for(self.weights, config, plan.graphed)
+        self.optimizer = optimizer_for(self.weights, config, config.graphed)
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(self.network, config.log.gradients)
-        self.strategy = distribute(Objective(networks, role, config), self.network, plan, layout)
-        self.one, self.graphed = self.weights[0].new_ones(()), plan.graphed
+        self.strategy = distribute(
+            Objective(networks, role, config), self.network, config, probe, layout
+        )
+        self.one, self.graphed = self.weights[0].new_ones(()), config.graphed
         self.sometimes_unused = [
-            self.network.get_parameter(name) for name in plan.traits.unused_parameters[role]
+            self.network.get_parameter(name) for name in probe.unused_parameters[role]
         ]
 
     def update(self, batch: Batch, lr: Scalar) -> list[Terms]:

@@ -39,6 +39,11 @@ class Networks(nn.Module):
                 if suits and isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
                     layer.to(memory_format=torch.channels_last)
 
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Load some or all weights of both networks, by names such as `critic.0.weight`."""
+        both = nn.ModuleDict({"generator": self.generator.network, "critic": self.critic.network})
+        both.load_state_dict(weights, strict=False)
+
     def generate(self, latents: Tensor, labels: Tensor | None) -> Tensor:
         with Shortcut(True) if self.tuned and self.generator.shipped else nullcontext():
             return self.generator(latents, labels).to(latents.dtype)

@@ -9,14 +9,14 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from wgan.config.plan import Plan
+from wgan.config.findings import ProbeResult
 
 Total = Callable[[Tensor], Tensor]
 
 
-def global_statistics(plan: Plan, total: Total) -> AbstractContextManager[Any]:
+def global_statistics(probe: ProbeResult, total: Total) -> AbstractContextManager[Any]:
     """A scope for one thread's forward pass. `total` sums over all devices, differentiably."""
-    return _GlobalStatistics(total) if plan.traits.batch_norm else nullcontext()
+    return _GlobalStatistics(total) if probe.batch_norm else nullcontext()
 
 
 class _GlobalStatistics(TorchFunctionMode):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakSet
 
 import torch
@@ -18,6 +18,7 @@ import torch.distributed as dist
 import torch.distributed.nn.functional
 from torch import Tensor
 
+from wgan import UserError
 from wgan.parallel import rendezvous
 from wgan.parallel.watchdog import Watchdog
 from wgan.system import cluster, console
@@ -74,6 +75,22 @@ class DistributedContext:
         if self.world_size > 1:
             dist.broadcast_object_list(box, source)
         return box[0]
+
+    def on_first_rank(self, call: Callable[[], T]) -> T:
+        """Run `call` on rank 0, whose files other nodes may not see. All ranks get the result."""
+        return cast(T, self.broadcast(call() if self.rank == 0 else None, 0))
+
+    def require_same(self, what: str, mine: dict[str, Any]) -> None:
+        """Refuse a job whose ranks disagree on any of these values."""
+        first, *others = self.gather(mine)
+        for rank, theirs in enumerate(others, 1):
+            for key in sorted(first.keys() | theirs.keys()):
+                if first.get(key) != theirs.get(key):
+                    raise UserError(
+                        f"the ranks' {what} differ: {key} gives {first.get(key)} on rank 0 and "
+                        f"{theirs.get(key)} on rank {rank}. Give every rank the same settings and "
+                        "data."
+                    )
 
     def vote(self, yes: bool) -> Callable[[], bool]:
         """Start asking whether any rank says yes. Calling the result waits for the answer."""

@@ -45,7 +45,7 @@ class DDP(Strategy):
         mine = batch.shard(context.rank, context.world_size).split(self.micro_batch)
         for piece in mine:
             with nullcontext() if piece is mine[-1] else self.parallel.no_sync():
-                with global_statistics(self.plan, context.sum):
+                with global_statistics(self.probe, context.sum):
                     total, terms = self.parallel(factor, piece)
                 _Reach.apply(total, *self.weights).backward(inputs=self.weights)
             results.append(terms)
@@ -90,7 +90,7 @@ class FlatDDP(Strategy):
         context, results = self.layout.context, []
         flat = scale.new_zeros(sum(weight.numel() for weight in self.weights))
         for piece in batch.shard(context.rank, context.world_size).split(self.micro_batch):
-            with global_statistics(self.plan, context.sum):
+            with global_statistics(self.probe, context.sum):
                 total, terms = self.objective(scale / batch.size, piece)
             gradients = torch.autograd.grad(total, self.weights, materialize_grads=True)
             torch._foreach_add_(views(flat, self.weights), gradients)

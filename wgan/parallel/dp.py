@@ -27,7 +27,7 @@ class DP(Strategy):
             count = min(len(devices), piece.size)
             across, inputs = _AllReduce(count), []
             for i, device in enumerate(devices[:count]):
-                scope = global_statistics(self.plan, partial(across.sum, i))
+                scope = global_statistics(self.probe, partial(across.sum, i))
                 inputs.append((across, scope, factor.to(device), piece.shard(i, count).to(device)))
             try:
                 totals, terms = self.parallel(*inputs)

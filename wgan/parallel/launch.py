@@ -92,7 +92,7 @@ def _first_failure(folder: Path, codes: list[int | None]) -> BaseException:
     ended = {rank: code for rank, code in enumerate(codes) if code}
     rank = min(ended, key=lambda rank: ended[rank] == PEER_FAILED, default=0)
     code = ended.get(rank, 0)
-    if -code == stop.received():  # before it had begun to listen
+    if stop.received() in (-code, code - 128):  # before training began
         return KeyboardInterrupt()
     if code >= 0:
         return UserError(f"worker {rank} exited with status {code} and left no message.")

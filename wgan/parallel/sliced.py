@@ -31,7 +31,7 @@ class Sliced(Strategy):
         trained = set(self.weights)
         names = [name for name, weight in self.objective.named_parameters() if weight in trained]
         copies = [copy_of(self.objective).to(device) for device in self.layout.devices[1:]]
-        return [_Replica(module, names, self.plan.sliced) for module in (self.objective, *copies)]
+        return [_Replica(module, names, self.probe.sliced) for module in (self.objective, *copies)]
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         context, (first, *others) = self.layout.context, self.replicas
@@ -44,13 +44,13 @@ class Sliced(Strategy):
 
         def run(index: int) -> tuple[FloatSum, list[Terms]]:
             replica, its_scale = self.replicas[index], scale.to(self.layout.devices[index])
-            kind = IntegerSum if self.plan.config.parallel.exact else FloatSum
+            kind = IntegerSum if self.config.parallel.exact else FloatSum
             total = kind(replica.weights, its_scale, len(slices))
             return total, replica.run(mine[index::here], its_scale / batch.size, total)
 
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's generators, and on a CPU torch's.
-        one_at_a_time = here == 1 or self.plan.traits.random
+        one_at_a_time = here == 1 or self.probe.random
         done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
         for part, terms in rest:

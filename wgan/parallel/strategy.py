@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from wgan.config.plan import Plan
+from wgan.config import Config
+from wgan.config.findings import ProbeResult
 from wgan.data.batch import Batch
 from wgan.losses import Terms
 from wgan.parallel.devices import Layout
@@ -13,10 +14,16 @@ from wgan.parallel.devices import Layout
 
 class Strategy(ABC):
     def __init__(
-        self, objective: nn.Module, weights: list[nn.Parameter], plan: Plan, layout: Layout
+        self,
+        objective: nn.Module,
+        weights: list[nn.Parameter],
+        config: Config,
+        probe: ProbeResult,
+        layout: Layout,
     ) -> None:
-        self.objective, self.weights, self.plan, self.layout = objective, weights, plan, layout
-        self.micro_batch = plan.config.parallel.micro_batch
+        self.objective, self.weights, self.layout = objective, weights, layout
+        self.config, self.probe = config, probe
+        self.micro_batch = config.parallel.micro_batch
 
     def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
         """Leave on the weights the gradient of `scale` × the mean cost of the global batch.

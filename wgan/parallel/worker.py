@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import signal
 import sys
 import time
 from pathlib import Path
@@ -32,11 +33,14 @@ def main(folder: Path, parent: int, timeout: float) -> int:
         launcher = cluster.launcher()
         assert launcher  # `launch` has set torchrun's variables
         context = join_through(FileStore(str(folder / "store")), launcher, timeout, report)
+        stop.interrupt_set_up()
         result = function(context, *arguments)
         if context.rank == 0:
             replace(folder / "result", pickle.dumps(result))
         context.gather(None)
         context.leave()
+    except KeyboardInterrupt:
+        return 128 + (stop.received() or signal.SIGINT)
     except Exception as error:
         if errors.lost_peer(error):
             return PEER_FAILED

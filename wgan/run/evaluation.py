@@ -40,7 +40,7 @@ def record(
 ) -> None:
     """The figures are those of the summary's iteration. Any that it has already stay."""
     step = summary["iteration"]
-    known = summary["quality"] if summary.get("quality_iteration") == step else {}
+    known = current_metrics(summary)
     summary.update(quality=quality | known, quality_iteration=step)
     new = {
         name: v for name, v in quality.items() if name not in known and not name.endswith("_error")
@@ -52,12 +52,13 @@ def record(
         say(f"QUALITY {step}: {TITLES[name]} {quality[name]:.2f}{error} (real images: {real:.2f})")
 
 
-def is_scored(summary: Summary) -> bool:
-    """Whether it has all the figures that it can get."""
-    return (
-        summary.get("quality_iteration") == summary["iteration"]
-        and "frechet_distance_train" in summary["quality"]
-    )
+def current_metrics(summary: Summary) -> dict[str, float]:
+    """Return the summary's metrics if they are from its last iteration."""
+    return summary["quality"] if summary.get("quality_iteration") == summary["iteration"] else {}
+
+
+def has_final_metrics(summary: Summary) -> bool:
+    return "frechet_distance_train" in current_metrics(summary)
 
 
 class Best:

@@ -80,6 +80,13 @@ class RunFolder:
             raise ValueError("it has no iteration")
         return summary
 
+    def finished_at(self, iteration: int) -> bool:
+        """Whether summary.json says so. It may instead describe an extension that failed."""
+        with suppress(ValueError):
+            summary = self.read_summary() or {}
+            return (summary.get("status"), summary.get("iteration")) == ("finished", iteration)
+        return False
+
     def read_overrides(self) -> list[str]:
         """Those of every start of the run, oldest first."""
         path = self.overrides_file

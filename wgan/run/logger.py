@@ -1,57 +1,40 @@
-"""Everything that a run leaves in its folder and on the screen."""
+"""The logger: everything that rank 0 writes to the run folder and to the screen."""
 
+import copy
 import uuid
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
-from torch import Tensor
-
 from wgan.checks import health
-from wgan.config import flatten, to_dict
+from wgan.config import flatten, parse, to_dict
 from wgan.config.compose import key_of
-from wgan.config.plan import Plan
+from wgan.config.job import Job
 from wgan.core.gan import Gan
-from wgan.data.dataset import DataInfo, Dataset
+from wgan.data.dataset import Dataset
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.parallel.devices import describe, device_name
 from wgan.run import evaluation
 from wgan.run.checkpoint import Checkpoint
 from wgan.run.events import Events
-from wgan.run.folder import Summary, as_yaml
+from wgan.run.folder import RunFolder, Summary, as_yaml
 from wgan.run.pictures import to_png
 from wgan.run.previews import Previews
 from wgan.run.progress import Progress
-from wgan.run.resume import RunPaths
 from wgan.system.machine import versions
 
 
-@dataclass(frozen=True)
-class Job:
-    """Everything that is settled before the first iteration."""
-
-    plan: Plan
-    paths: RunPaths
-    data: DataInfo
-    saved: Checkpoint | None  # to go on from
-    initial: dict[str, Tensor] | None  # or the weights of `init`
-    overrides: tuple[str, ...]
-    own_files: dict[str, list[str]]  # if the user has config files: the keys that each file sets
-    swept: tuple[str, ...]
-    resume_command: str
-
-
 class NullLogger:
-    """What ranks other than 0 record."""
+    """The logger of every rank but 0. It does nothing, so that the loop needs no rank checks."""
 
-    def tick(self) -> None: ...
-    def begin(self) -> None: ...
-    def costs(self, seconds_each: float) -> None: ...
-    def samples(self) -> None: ...
-    def look_for_collapse(self) -> None: ...
+    def open(self) -> None: ...
+    def advance(self) -> None: ...
+    def log_costs(self, seconds_per_iteration: float) -> None: ...
+    def log_samples(self) -> None: ...
     def evaluate(self) -> None: ...
-    def save(self) -> None: ...
-    def evaluate_in_full(self) -> None: ...
-    def ended(self) -> None: ...
+    def save_checkpoint(self) -> None: ...
+    def check_for_collapse(self) -> None: ...
+    def evaluate_final(self) -> None: ...
+    def close(self) -> None: ...
     def diverged(self, sign: str) -> None: ...
     def failed(self, error: str) -> None: ...
 
@@ -59,112 +42,133 @@ class NullLogger:
 class RunLogger(NullLogger):
     events: Events
 
-    def __init__(self, job: Job, gan: Gan, data: Dataset, summary: Summary) -> None:
+    def __init__(
+        self, job: Job, gan: Gan, data: Dataset, summary: Summary, notes: list[str]
+    ) -> None:
+        """Print the header. Nothing is written to the run folder before `open`."""
         self.job, self.gan, self.data, self.summary = job, gan, data, summary
-        self.config, self.folder, self.start = job.plan.config, job.paths.folder, gan.iteration
-        self.previews, self.begun = Previews(gan.model(), data), False
+        self.config, self.folder = gan.config, RunFolder(job.paths.folder)
+        self.first_iteration, self.is_open = gan.iteration, False
+        self.saved_summary: Summary | None = None  # as in the last checkpoint that was written
+        self.previews = Previews(gan.model(), data)
         self.progress = Progress(gan.iteration, self.config.train.iterations)
-        summary["versions"] = versions(device_name(gan.layout.device))
-        about = ", ".join(f"{name} {value}" for name, value in summary["versions"].items() if value)
-        header = f"Run folder: {self.folder.path}", about, describe(self.config, gan.layout)
-        for line in (*header, f"Data: {data.info.description}", *job.plan.notes):
-            self.progress.say(line)
+        machine = versions(device_name(gan.layout.device))
+        if job.saved and not job.iterations_left:
+            # The run stays on record as it was trained. Only its evaluation is this start's.
+            trained = parse(job.saved["config"])
+            self.config = trained.replace(log=self.config.log, train=self.config.train)
+        else:
+            summary["versions"] = machine
+        about = ", ".join(f"{name} {value}" for name, value in machine.items() if value)
+        header = f"Run folder: {self.folder.path}", about, describe(gan.config, gan.layout)
+        for line in (*header, f"Data: {data.info.description}", *notes):
+            self.progress.log(line)
         self.evaluator: Evaluator | None = None
         if self.config.log.evaluate_every:
             try:
                 self.evaluator = self._evaluator(evaluation.schedule(self.config).samples)
                 self.best = evaluation.Best(self.folder, self.evaluator)
             except Unavailable as cause:
-                self.progress.say(f"Quality is not measured: {cause}.")
+                self.progress.log(f"Quality is not measured: {cause}.")
 
-    def tick(self) -> None:
-        self.progress.bar.update()
-
-    def begin(self) -> None:
-        job, config = self.job, self.config
-        self.events = self.folder.begin(config, job.overrides, self.start, job.paths.parent)
-        self.begun = True
-        self.progress.log_to(self.folder.log)
-        # The first that no earlier start has left, since no step may appear twice.
-        step = self.start and self.start + 1
+    def open(self) -> None:
+        """Write the config, the log so far, and TensorBoard's first records."""
+        paths, config, done = self.job.paths, self.config, self.first_iteration
+        parent = RunFolder(paths.parent) if paths.parent else None
+        self.events = self.folder.begin(config, self.job.overrides, done, parent)
+        self.is_open = True
+        self.progress.copy_to(self.folder.log)
+        if not self.job.iterations_left:  # only the final metrics follow, at step `done`
+            return
+        step = done and done + 1  # an earlier start has used step `done`, and none may appear twice
         self.events.restart(step)
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
         metrics = self.evaluator.names if self.evaluator else []
-        self.events.overview(
-            step, metrics if self.evaluator and self.evaluator.digits else metrics[:1]
-        )
+        all_have_curves = self.evaluator and self.evaluator.digits
+        self.events.overview(step, metrics if all_have_curves else metrics[:1])
         scalars = [*(f"quality/{name}" for name in metrics), "cost/D", "cost/G"]
-        self.events.trial(step, *self._trial(), scalars)
-        if config.log.sample_every and not (self.start and job.paths.continues):
+        self.events.trial(step, *self._hparams(), scalars)
+        if config.log.sample_every and not (done and paths.in_place):
             self.folder.write_picture(None, to_png(picture := self.previews.real()))
             self.events.image(step, "samples/real", picture)
 
-    def costs(self, seconds_each: float) -> None:
+    def advance(self) -> None:
+        self.progress.bar.update()
+
+    def log_costs(self, seconds_per_iteration: float) -> None:
         step, train, costs = self.gan.iteration, self.config.train, self.summary["costs"]
-        speed = train.batch_size * train.critic_steps / seconds_each
-        self.progress.costs(step, costs, seconds_each)
+        speed = train.batch_size * train.critic_steps / seconds_per_iteration
+        self.progress.log_costs(step, costs, seconds_per_iteration)
         self.events.scalars(step, costs | {"speed/images_per_second": speed})
         for name, average in self.gan.gradient_averages().items():
             if average.isfinite().all():
                 self.events.scalars(step, {f"gradients/{name}": float(average.abs().mean())})
                 self.events.histogram(step, f"gradients/{name}/channels", average.cpu().numpy())
 
-    def samples(self) -> None:
+    def log_samples(self) -> None:
         step, model = self.gan.iteration, self.gan.model()
         self.folder.write_picture(step, to_png(picture := self.previews.samples(model)))
         self.events.image(step, "samples/generated", picture)
         self.events.image(step, "critic/input_gradient", self.previews.critic_gradient(model))
 
     def evaluate(self) -> None:
+        """Log the metrics, and save best.pt if the model beats it."""
         if self.evaluator:
-            quality = self.evaluator.score(model := self.gan.model())
-            if self.summary["status"] != "finished":  # whose figures are `evaluate_in_full`'s
-                evaluation.record(quality, self.summary, self.events, self.progress.say)
-            if self.best.is_beaten_by(quality, model):
+            metrics = self.evaluator.score(model := self.gan.model())
+            if self.summary["status"] != "finished":  # `evaluate_final` logs the last iteration's
+                evaluation.record(metrics, self.summary, self.events, self.progress.log)
+            if self.best.is_beaten_by(metrics, model):
                 self.folder.save_best(self._checkpoint())
 
-    def look_for_collapse(self) -> None:
+    def save_checkpoint(self) -> None:
+        self.folder.save(self._checkpoint(), self.config.checkpoint.keep)
+        self.saved_summary = copy.deepcopy(self.summary)
+
+    def check_for_collapse(self) -> None:
         if sign := health.collapse(self.gan.model(), self.data):
             self.summary["collapsed"] = True
-            self.progress.say(health.collapse_warning(sign, self.config))
+            remedies = health.remedies(self.config)
+            self.progress.log(f"WARNING: the run has collapsed: {sign}. {remedies}")
 
-    def save(self) -> None:
-        self.folder.save(self._checkpoint(), self.config.checkpoint.keep)
-
-    def evaluate_in_full(self) -> None:
-        """It is slow, and may download, so it follows the last checkpoint."""
-        if self.evaluator:
-            most = self.config.log.evaluate_samples
-            evaluator = (
-                self.evaluator
-                if self.evaluator.log.evaluate_samples == most
-                else self._evaluator(most)
-            )
-            quality = evaluator.score(self.gan.model(), final=True)
-            evaluation.record(quality, self.summary, self.events, self.progress.say)
+    def evaluate_final(self) -> None:
+        """Compute the metrics on all samples, and save the checkpoint again with them."""
+        metrics = {}
+        if self.evaluator and not evaluation.has_final_metrics(self.summary):
+            samples, evaluator = self.config.log.evaluate_samples, self.evaluator
+            if evaluator.log.evaluate_samples != samples:
+                evaluator = self._evaluator(samples)
+            metrics = evaluator.score(self.gan.model(), final=True)
             if evaluator.missing:
-                self.progress.say(evaluator.missing)
-            self.save()
+                self.progress.log(evaluator.missing)
+        if not self.is_open:
+            nothing_new = metrics.keys() <= evaluation.current_metrics(self.summary).keys()
+            if nothing_new and self.folder.finished_at(self.gan.iteration):
+                return
+            self.open()
+        if metrics:
+            evaluation.record(metrics, self.summary, self.events, self.progress.log)
+        if self.summary != self.saved_summary:
+            self.save_checkpoint()
 
-    def ended(self) -> None:
+    def close(self) -> None:
         done, seconds = self.summary["iteration"], self.summary["train_seconds"]
         if self.summary["status"] == "finished":
-            state = ", but collapsed" if self.summary["collapsed"] else ""
+            state = ", but collapsed" if self.summary.get("collapsed") else ""
             self._end(f"Finished {done} iterations in {seconds:.0f} s{state}: {self.folder.path}")
         else:
-            way_on = f"To go on:\n  {self.job.resume_command}"
-            self._end(f"Run interrupted at iteration {done}, and saved. {way_on}")
+            command = self.job.resume_command
+            self._end(f"Run interrupted at iteration {done}, and saved. To resume:\n  {command}")
 
     def diverged(self, sign: str) -> None:
         saved, train = self.job.saved, self.config.train
         remedies = health.remedies(self.config)
         lines = [f"Run diverged by iteration {self.gan.iteration}: {sign}. {remedies}"]
-        if not (self.begun or saved):
-            self.begin()  # a new run leaves its record, as a sweep's trial must
-        lines += [f"What it had finished with is {path}" for path in self.folder.finished()[-1:]]
+        if not (self.is_open or saved):
+            self.open()  # a new run leaves a folder, so that a sweep's ranking lists it
+        lines += [f"The weights it had finished with: {p}" for p in self.folder.finished()[-1:]]
         if self.folder.last.exists():
-            # The rate that it had before this start if that was lower, and in any case a usual one.
+            # Suggest the learning rate from before this start if it was lower, and at most 0.01.
             lr = min(saved["config"]["train"]["lr"] if saved else 1, train.lr / 4, 0.01)
             lines.append("The last checkpoint is from before it diverged:")
             lines.append(
@@ -174,32 +178,31 @@ class RunLogger(NullLogger):
 
     def failed(self, error: str) -> None:
         self.progress.bar.close()
-        if self.begun:
+        if self.is_open:
             self.folder.write_summary(self.summary | {"status": "interrupted", "error": error})
 
     def _end(self, message: str) -> None:
         self.progress.bar.close()
-        if self.begun:
+        if self.is_open:
             self.folder.write_summary(self.summary)
-        self.progress.say(message)
+        self.progress.log(message)
 
     def _evaluator(self, samples: int) -> Evaluator:
         log = self.config.log.replace(evaluate_samples=samples)
         return Evaluator(self.data, log, self.config.model.conditional, self.gan.layout.device)
 
     def _checkpoint(self) -> Checkpoint:
-        return self.gan.state_dict() | {
-            "config": to_dict(self.config),
-            "data": asdict(self.data.info),
-            "summary": self.summary,
-            "own_files": self.job.own_files,
-        }
+        about = {"config": to_dict(self.config), "summary": self.summary}
+        if self.job.saved and not self.job.iterations_left:
+            return self.job.saved | about
+        about |= {"data": asdict(self.data.info), "own_files": self.job.own_files}
+        return self.gan.state_dict() | about
 
-    def _trial(self) -> tuple[str, dict[str, Any], list[str]]:
-        """Its name in the HParams tab, its settings, and those that the tab opens on."""
+    def _hparams(self) -> tuple[str, dict[str, Any], list[str]]:
+        """Return the run's name in the HParams tab, its settings, and the keys to show first."""
         typed = {key_of(word): word.partition("=")[2] for word in self.job.overrides}
         varied = {key: typed[key] for key in self.job.swept if key in typed}
-        settings = varied | flatten(to_dict(self.config))  # a group such as `model` is no key
+        settings = varied | flatten(to_dict(self.config))  # `varied` adds groups such as `model`
         if not varied:
             usual = ["loss.name", "seed", "train.batch_size", "train.iterations", "train.lr"]
             return "", settings, usual

@@ -1,4 +1,4 @@
-"""The terminal and the log: a bar where there is a terminal, plain lines where there is none."""
+"""A run's progress: a bar on a terminal, plain lines elsewhere, and a copy for train.log."""
 
 import sys
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from wgan.system import console
 
 class Progress:
     def __init__(self, done: int, total: int) -> None:
-        notebook = type(sys.stderr).__module__.startswith("ipykernel")  # it redraws a line too
+        notebook = type(sys.stderr).__module__.startswith("ipykernel")  # it can redraw a line too
         self.bar = tqdm(
             total=total,
             initial=done,
@@ -19,22 +19,22 @@ class Progress:
             disable=False if notebook else None,
         )
         self.total = total
-        self.unlogged: list[str] = []
-        self.log: Callable[[str], None] = self.unlogged.append
+        self._backlog: list[str] = []
+        self._write: Callable[[str], None] = self._backlog.append
 
-    def log_to(self, log: Callable[[str], None]) -> None:
-        """From now on, beginning with what has been said so far."""
-        self.log = log
-        for line in self.unlogged:
-            log(line)
+    def copy_to(self, write: Callable[[str], None]) -> None:
+        """Pass every line to `write`, starting with those logged so far."""
+        self._write = write
+        for line in self._backlog:
+            write(line)
 
-    def say(self, line: str) -> None:
+    def log(self, line: str) -> None:
         console.out.info(line)
-        self.log(line)
+        self._write(line)
 
-    def costs(self, iteration: int, costs: dict[str, float], seconds_each: float) -> None:
+    def log_costs(self, iteration: int, costs: dict[str, float], seconds_each: float) -> None:
         brief = f"D cost {costs['cost/D']:.3f}, G cost {costs['cost/G']:.3f}"
-        self.log(f"ITER {iteration}: {brief}")
+        self._write(f"ITER {iteration}: {brief}")
         if self.bar.disable:
             left = tqdm.format_interval(seconds_each * (self.total - iteration))
             console.out.info(f"ITER {iteration}: {brief} ({left} left)")

@@ -11,6 +11,7 @@ from typing import Any
 from wgan import UserError
 from wgan.config import Config, classes, flatten, parse, to_dict
 from wgan.config.compose import Command, Composed
+from wgan.config.job import RunPaths
 from wgan.config.validate import ABSENT, with_values
 from wgan.parallel.context import DistributedContext
 from wgan.run.checkpoint import Checkpoint
@@ -57,49 +58,41 @@ class Request:
         return "hydra.run.dir" if self.swept is None else "hydra.sweep.dir"
 
 
-@dataclass(frozen=True)
-class RunPaths:
-    folder: RunFolder  # to write to
-    source: Path | None = None  # the checkpoint to go on from
-    parent: RunFolder | None = None  # the run that it is in, if that is another than `folder`
-    continues: bool = False  # whether `folder` may hold the run already
-
-
 def run_paths(request: Request) -> RunPaths:
     """A run goes on in its folder only from its newest checkpoint. All else gets a new folder."""
     folder = RunFolder(request.folder)
     if request.resume is None:
-        return RunPaths(folder)
+        return RunPaths(folder.path)
     if request.resume == "auto":
-        return RunPaths(folder, folder.newest(), continues=True)
+        return RunPaths(folder.path, folder.newest(), in_place=True)
     given = Path(os.path.abspath(Path(request.resume).expanduser()))  # noqa: PTH100
     run = RunFolder(given) if given.is_dir() else RunFolder.around(given)
     if run is None:
-        return RunPaths(folder, given)
+        return RunPaths(folder.path, given)
     run = RunFolder(run.path.resolve())
     source = run.newest() or run.last if given.is_dir() else given
     if request.named and request.folder.resolve() != run.path:
-        return RunPaths(folder, source, run)
+        return RunPaths(folder.path, source, run.path)
     if given.is_dir() or not given.is_file() or run.is_newest(given):
-        return RunPaths(run, source, continues=True)
+        return RunPaths(run.path, source, in_place=True)
     if request.named:
         names = (f"{run.path}_from_{given.stem}{f'_{n}' * (n > 1)}" for n in count(1))
         folder = RunFolder(next(Path(name) for name in names if not Path(name).exists()))
-    return RunPaths(folder, source, run)
+    return RunPaths(folder.path, source, run.path)
 
 
 def saved_state(
     request: Request, paths: RunPaths, context: DistributedContext
 ) -> Checkpoint | None:
     """The newest checkpoint on any node, since a restart may have moved rank 0."""
-    if context.rank == 0 and not paths.continues and paths.folder.holds_run():
+    if context.rank == 0 and not paths.in_place and RunFolder(paths.folder).holds_run():
         raise UserError(
-            f"{paths.folder.path} already holds a run. To go on with it add resume=auto, "
+            f"{paths.folder} already holds a run. To go on with it add resume=auto, "
             f"or choose another {request.folder_key}."
         )
     if request.resume is None:
         return None
-    source = paths.source
+    source = paths.checkpoint
     here = source and context.local_rank == 0 and (request.resume == "auto" or source.exists())
     saved = read_checkpoint(source) if source and here else None
     iterations = context.gather(saved["iteration"] if saved else -1)
@@ -133,7 +126,7 @@ def resumed_config(
     if grid:
         advice = (
             "Trials are numbered by their place in the grid, so give a changed grid a new "
-            f"hydra.sweep.dir. Or remove {paths.folder.path} to train that trial anew."
+            f"hydra.sweep.dir. Or remove {paths.folder} to train that trial anew."
         )
     old = flatten(before)
     for key in (key for prefix in FIXED for key in sorted(on_top) if key.startswith(prefix)):
@@ -149,7 +142,7 @@ def resumed_config(
     # A sweep that is run again may make its trials longer, and not turn them into others.
     others = [line for key, line in changes(saved, config).items() if is_recipe(key)]
     if grid and others:
-        raise UserError(f"{paths.folder.path} holds another trial: {'; '.join(others)}. {advice}")
+        raise UserError(f"{paths.folder} holds another trial: {'; '.join(others)}. {advice}")
     return config
 
 

@@ -1,25 +1,16 @@
 """One sweep has one base config and one data set, whatever changes between its trials."""
 
-import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from wgan import UserError
-from wgan.config import Config, flatten, parse, to_dict
+from wgan.config import flatten, parse, to_dict
 from wgan.config.compose import key_of
 from wgan.config.validate import ABSENT
-from wgan.data.dataset import DataInfo, Dataset
-from wgan.run.checkpoint import data_info
-from wgan.run.folder import RunFolder, read_checkpoint
+from wgan.run.folder import RunFolder
 from wgan.run.resume import FIXED, NOT_INHERITED, Request, as_typed, is_recipe, with_absolute_paths
-from wgan.system import files
 
-DATA_FILE = "data.json"
 FOUND_OUT = ("model.pixel_range", "parallel.micro_batch", "data.range")
 NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
 
@@ -72,35 +63,3 @@ def _changed_since(trial: RunFolder, request: Request) -> dict[str, tuple[Any, A
         for key, (was, value) in pairs.items()
         if was != value == mine.get(key, ABSENT) and key not in (*swept, *NOT_INHERITED)
     }
-
-
-def on_the_same_data(
-    request: Request, config: Config, load: Callable[[DataInfo | None], Dataset]
-) -> Dataset:
-    """The first trial to load its images notes them in the sweep's folder."""
-    sweep, swept = request.folder.parent, request.swept or ()
-    varied = [
-        word for word in request.asked.overrides if key_of(word) in swept and "data" in key_of(word)
-    ]
-    key = json.dumps([config.data.name, config.data.size, config.data.channels, *varied])
-    with files.locked(sweep):
-        noted = _noted(sweep)
-        first = DataInfo(**noted[key]) if key in noted else None
-        if not noted and not varied and (trial := earlier_trial(request)) and trial.last.exists():
-            first = data_info(read_checkpoint(trial.last))  # a sweep from before that file
-        data = load(first)
-        if first and data.info.fingerprint != first.fingerprint:
-            raise UserError(
-                f"this sweep's trials train on {first.description}, and this one would get other "
-                f"images ({data.info.description}). Point data.root at the same images, or choose "
-                "another hydra.sweep.dir."
-            )
-        if key not in noted:
-            files.replace(sweep / DATA_FILE, json.dumps(noted | {key: asdict(data.info)}).encode())
-    return data
-
-
-def _noted(sweep: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return dict(json.loads((sweep / DATA_FILE).read_bytes()))
-    return {}

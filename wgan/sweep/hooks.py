@@ -95,7 +95,7 @@ def watching(command: Command) -> Iterator[None]:
             folder = shlex.quote(quoted(f"hydra.sweep.dir={Hooks.sweep}"))
             _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
         elif Hooks.sweep and Hooks.new_sweep and not any(Hooks.sweep.glob("*/")):
-            from wgan.sweep.base import DATA_FILE  # late, since it imports torch
+            from wgan.sweep.data import DATA_FILE  # late, since it imports torch
 
             with suppress(OSError), files.no_empty_folders(Hooks.sweep, Hooks.new_sweep):
                 for name in (*HYDRAS_FILES, DATA_FILE):

@@ -56,6 +56,23 @@ def listen() -> None:
         signal.signal(number, note)
 
 
+def interrupt_set_up() -> None:
+    """Have the first signal raise KeyboardInterrupt, except inside `listening`.
+
+    Before training there is nothing to save, and loading the data can take long.
+    """
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        note(number)
+        if len(_received) == 1:
+            raise KeyboardInterrupt
+
+    for number in signals():
+        signal.signal(number, interrupt)
+    if _received:
+        raise KeyboardInterrupt
+
+
 def listening() -> AbstractContextManager[None]:
     return handled(note, signals())
 

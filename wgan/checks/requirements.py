@@ -1,0 +1,155 @@
+"""What the networks and the loss must satisfy. Each check raises an error that names the cure."""
+
+from collections.abc import Iterator
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.conv import _ConvNd
+
+from wgan import UserError
+from wgan.checks.behaviour import AutogradSpy
+from wgan.config import Config
+from wgan.config.findings import ProbeResult
+from wgan.core.objective import BoundCritic, Networks, Objective
+from wgan.data.batch import Batch
+from wgan.data.dataset import DataInfo
+from wgan.losses import Terms
+from wgan.networks.build import ROLES, Adapter, copy_of, example
+
+
+def batch_norms(network: nn.Module) -> list[str]:
+    """The layers that normalise by the batch's statistics. Frozen ones do not."""
+    return [name for name, layer in network.named_modules() if is_batch_norm(layer)]
+
+
+def require_capturable(
+    networks: Networks, config: Config, probe: ProbeResult, data: DataInfo, count: int
+) -> None:
+    """A graph replays fixed operations, so nothing may be random or read a tensor's values.
+
+    Tensors on the `meta` device have no values, so a pass there fails if anything reads one.
+    """
+    causes = [*(reason for reason in probe.reasons if "random" in reason), *probe.faults]
+    if causes:
+        raise UserError(
+            f"compile=true cannot capture this run, since {causes[0].partition('. ')[0]}, and a "
+            "graph replays the same operations each time. Set compile=false."
+        )
+    (z, labels), (x, _) = (example(role, config.model, data, count) for role in ROLES)
+    batch = Batch(x.byte(), z, labels=labels)
+    batches = batch._replace(eps=x[:, :1, :1, :1]), batch
+    meta, subject = torch.device("meta"), copy_of(networks).to("meta")
+    try:
+        with meta:
+            for role, batch in zip(("critic", "generator"), batches, strict=True):
+                Objective(subject, role, config).terms(batch.to(meta))
+            with torch.no_grad():
+                subject.loss.constrain(list(subject.critic.parameters()))
+    except Exception as error:  # the user's code
+        cause = str(error).partition("\n")[0]
+        raise UserError(
+            f"compile=true cannot capture these networks and this loss ({cause}). They must not "
+            "read a tensor's values, as .item(), .tolist() and `if tensor` do, and must keep "
+            "their tensors in parameters and buffers. Or set compile=false."
+        ) from None
+
+
+def is_batch_norm(layer: Any) -> TypeGuard[_BatchNorm]:
+    return isinstance(layer, _BatchNorm) and (layer.training or not layer.track_running_stats)
+
+
+def require_called_convolutions(network: Adapter, x: Tensor, y: Tensor | None) -> None:
+    network = copy_of(network)
+    idle = {m for m in network.modules() if isinstance(m, _ConvNd) and m.bias is None}
+    for layer in idle:
+        layer.register_forward_pre_hook(lambda layer, _: idle.discard(layer))
+    network(x, y)
+    if idle:
+        raise UserError(
+            f"log.gradients=true watches each convolution's output, but {idle.pop()} has no bias "
+            "and is never called as a layer. Call it, or turn log.gradients off."
+        )
+
+
+def loss_terms(
+    networks: Networks, real: Tensor, fake: Tensor, eps: Tensor, labels: Tensor | None
+) -> Iterator[tuple[str, Terms]]:
+    D = BoundCritic(networks, labels)
+    yield "critic", networks.loss.critic(D, real.detach().clone(), fake.detach().clone(), eps)
+    fake = fake.detach().requires_grad_().clone()
+    yield "generator", networks.loss.generator(D, real.detach().clone(), fake)
+
+
+def check_loss(
+    networks: Networks, config: Config, inputs: tuple[Tensor, Tensor, Tensor], y: Tensor | None
+) -> bool:
+    """Returns whether the loss takes a gradient of the critic."""
+    name, count = f"loss {config.loss.name}", len(inputs[0])
+    with AutogradSpy() as in_critic:
+        networks.score(inputs[0], y)
+    spy, failure = AutogradSpy(), None
+    try:
+        with spy:
+            results = list(loss_terms(networks, *inputs, y))
+    except Exception as error:  # the user's code
+        failure = UserError(f"{name} fails on {count} samples: {type(error).__name__}: {error}")
+    if spy.backward and not in_critic.backward:
+        raise UserError(
+            f"{name} calls backward(), which adds to the real weights' gradients. Return the "
+            "cost, and take inner gradients with D.input_gradient(x) or torch.autograd.grad."
+        )
+    if failure:
+        raise failure
+    for role, terms in results:
+        if not isinstance(terms, dict) or "cost" not in terms:
+            raise UserError(f'{name}: {role}() must return a dict, as {{"cost": ...}}.')
+        for key, term in terms.items():
+            if not isinstance(term, Tensor) or term.shape != (count,):
+                got = f"shape {tuple(term.shape)}" if isinstance(term, Tensor) else "no tensor"
+                raise UserError(
+                    f"{name}: each term of {role}() must have one value for each sample, shape "
+                    f"({count},) here, but {key!r} has {got}. Leave the mean to the trainer."
+                )
+        if not terms["cost"].requires_grad:
+            raise UserError(f"{name}: the cost of {role}() does not depend on the networks.")
+        try:
+            terms["cost"].sum().backward()
+        except RuntimeError as error:
+            how = "the penalty differentiates it twice" if spy.grad else "it is differentiated"
+            raise UserError(
+                f"model.critic: {how}, which fails: {error}. Replace that layer, or use loss=clip."
+            ) from None
+    return spy.grad and not in_critic.grad
+
+
+def require_usable_batch_norm(config: Config, networks: Networks) -> None:
+    parallel, batch = config.parallel, config.train.batch_size
+    for role in ROLES:
+        network = getattr(networks, role).network
+        if not (layers := batch_norms(network)):
+            continue
+        found = f"the {role} has BatchNorm (layer {layers[0]})"
+        if any(isinstance(layer, nn.SyncBatchNorm) for layer in network.modules()):
+            raise UserError(
+                f"the {role} has SyncBatchNorm, which works under ddp on GPUs only. Use plain "
+                "BatchNorm: it gets the global batch's statistics in every mode."
+            )
+        if parallel.exact or (parallel.micro_batch or batch) < batch:
+            key = "parallel.exact" if parallel.exact else "parallel.micro_batch"
+            raise UserError(
+                f"{found}, which needs the whole batch at once, but {key} runs it in separate "
+                f"slices. Use a norm over each sample: model.{role}.norm=group, or nn.GroupNorm; "
+                f"or do without {key}."
+            )
+        if batch < 2:
+            raise UserError(f"{found}, so train.batch_size must be at least 2.")
+
+
+def require_sample_per_device(config: Config, probe: ProbeResult, devices: int) -> None:
+    if config.train.batch_size < devices and not (probe.sliced or config.parallel.exact):
+        raise UserError(
+            f"train.batch_size is {config.train.batch_size}, fewer samples than the {devices} "
+            f"devices. It is the global batch: make it at least {devices}, or use fewer devices."
+        )

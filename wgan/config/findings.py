@@ -1,0 +1,88 @@
+"""The config values that only the data and the probes can supply. They are set here alone."""
+
+import math
+from dataclasses import dataclass
+
+from wgan import UserError
+from wgan.config.job import Job
+from wgan.config.schema import Config, DataConfig, ModelConfig, ParallelConfig
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    """What `checks.probe` has found out about the networks and the loss."""
+
+    random: bool  # they draw from a global random generator
+    reasons: tuple[str, ...]  # why their result depends on how the batch is split
+    faults: tuple[str, ...]  # why their result cannot be reproduced, even with slices
+    sliced: bool  # the batch is cut into slices of `parallel.micro_batch`, on one device too
+    batch_norm: bool
+    shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
+    channels_last: bool  # the critic has the same gradients in channels-last
+    one_pass: bool  # the critic can score real and fake images in one pass
+    unused_parameters: dict[str, tuple[str, ...]]  # by network: those that some samples do not use
+    pixel_range: Range | None  # the generator's output range, if its last activation bounds it
+
+
+def apply_findings(
+    job: Job, data_range: Range | None, probe: ProbeResult
+) -> tuple[Config, list[str]]:
+    """Return the config that the run trains with, and lines for the log."""
+    model, notes = _with_pixel_range(job, probe.pixel_range)
+    data, parallel = _with_data_range(job, data_range), _with_slice_size(job, probe)
+    return job.config.replace(model=model, data=data, parallel=parallel), notes
+
+
+def slice_size(batch: int) -> int:
+    """Return the divisor of the batch size that is closest to a quarter of it.
+
+    It is a multiple of 4 where possible, because minibatch deviation takes groups of 4.
+    """
+    sizes = [n for n in range(4, batch + 1, 1 if batch % 4 else 4) if batch % n == 0]
+    return min(sizes, key=lambda n: abs(math.log(4 * n / batch)), default=batch)
+
+
+def exact_slice_size(batch: int) -> int:
+    """Return exact mode's default slice size. Each slice costs a pass, so there are few."""
+    return max(16, math.ceil(batch / 4))
+
+
+def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[str]]:
+    """Real images must be scaled to the range that the generator has."""
+    model = job.config.model
+    if found is None or found == model.pixel_range:
+        return model, []
+    setting = "model.pixel_range=[{:g},{:g}]".format(*found)
+    fact = "the generator's pixels are from {:g} to {:g}".format(*found)
+    if job.saved:
+        return model, [f"WARNING: {fact}, unlike this run's real images. A new run gets {setting}."]
+    if "model.pixel_range" in job.explicit:
+        raise UserError(f"{fact}, so real images must be too. Set {setting}.")
+    model = model.replace(pixel_range=tuple(map(float, found)))
+    return model, [f"Real images get {setting}, since {fact}"]
+
+
+def _with_data_range(job: Job, found: Range | None) -> DataConfig:
+    data = job.config.data
+    if data.range and not found and "data.range" in job.explicit:
+        raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
+    return data.replace(range=data.range or found)
+
+
+def _with_slice_size(job: Job, probe: ProbeResult) -> ParallelConfig:
+    parallel, batch = job.config.parallel, job.config.train.batch_size
+    size = parallel.micro_batch
+    if job.saved and probe.sliced:
+        before = job.saved["config"]["parallel"]["micro_batch"]
+        if size != before:
+            raise UserError(
+                f"parallel.micro_batch is {before} in the saved run, where it is the slice size, "
+                f"and {size} would make it another experiment. Leave it out, or start a new run."
+            )
+    if size is None and probe.sliced:
+        size = batch if probe.batch_norm else slice_size(batch)
+    elif size is None and parallel.exact:
+        size = exact_slice_size(batch)
+    return parallel.replace(micro_batch=size)
