@@ -12,21 +12,19 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks.textbook import Textbook
-from wgan.config import parse
-from wgan.config.compose import Command
-from wgan.config.job import Job, RunPaths
+from wgan.config.command import Command
+from wgan.config.job import Job
+from wgan.config.request import Request
+from wgan.config.resolve import resolve
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch
-from wgan.run.resume import Request
-from wgan.start import job_for
 from wgan.system.machine import usable_cores
 from wgan.trainer import Trainer
 
@@ -36,10 +34,7 @@ TURN_SECONDS = 0.5
 
 def job_and_data(overrides: list[str]) -> tuple[Job, Dataset]:
     """Return the job and images of noise, which take as long as any others."""
-    command = Command.of(overrides)
-    asked = command.resolved()
-    config = parse(asked.values)
-    job = job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+    job = resolve(Request.of(Command.of(overrides)))
     info = DataInfo("noise", "noise", "", job.config.data.channels, job.config.data.size, ())
     images = np.random.default_rng(0).integers(256, size=(5000, *info.shape), dtype=np.uint8)
     return job, Dataset(info, images, None)

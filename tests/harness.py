@@ -22,13 +22,14 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tests import fork_server
 from wgan.checks.probe import run_probes
 from wgan.config import parse
-from wgan.config.compose import Command, key_of
+from wgan.config.command import Command
 from wgan.config.findings import ProbeResult, apply_findings
-from wgan.config.job import Job, RunPaths
+from wgan.config.job import Job
+from wgan.config.request import Request
+from wgan.config.resolve import resolve
+from wgan.config.values import key_of
 from wgan.data.mnist import load_subset
 from wgan.parallel import launch
-from wgan.run.resume import Request
-from wgan.start import job_for
 from wgan.system import state_dicts
 from wgan.trainer import Trainer
 from wgan.verify import compare, first_gradients, trace_run
@@ -57,7 +58,7 @@ def arguments(*overrides):
 
 
 def values_of(*overrides):
-    return Command.of(overrides).resolved().values
+    return Request.of(Command.of(overrides)).values
 
 
 @cache
@@ -66,10 +67,7 @@ def config_of(*overrides):
 
 
 def job_of(*overrides):
-    command = Command.of(arguments(*overrides))
-    asked = command.resolved()
-    config = parse(asked.values)
-    return job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+    return resolve(Request.of(Command.of(arguments(*overrides))))
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,8 @@ class Probed:
 
 @cache
 def probed(*overrides):
-    job = job_of(*overrides)
+    # As a sweep's trial, which may have keys without effect.
+    job = resolve(replace(Request.of(Command.of(arguments(*overrides))), swept=()))
     probe = run_probes(job, subset().info)
     return Probed(replace(job, config=apply_findings(job, None, probe)[0]), probe)
 

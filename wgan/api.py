@@ -2,15 +2,12 @@
 
 import signal
 from collections.abc import Sequence
-from pathlib import Path
-
-from hydra.types import RunMode
 
 from wgan import UserError
-from wgan.config.compose import Command, as_dict, is_named, plain_errors
+from wgan.config.command import Command
+from wgan.config.request import Request
 from wgan.model import Model
 from wgan.run.folder import RunFolder
-from wgan.run.resume import Request
 from wgan.saved import open_model
 from wgan.start import start
 from wgan.system import files, process, stop
@@ -24,15 +21,12 @@ def train(words: Sequence[str]) -> Model:
     one_run = "wgan.train makes one run, from KEY=VALUE words. For a sweep, call it in a loop."
     if command.flags:
         raise UserError(f"cannot read {command.flags[0]!r}: {one_run}")
-    asked = command.resolved()
-    if asked.hydra.mode == RunMode.MULTIRUN:
+    request = Request.of(command)
+    if request.swept is not None:
         raise UserError(one_run)
-    with plain_errors():
-        folder = Path(str(asked.hydra.run.dir)).absolute()
-    request = Request(command, asked, folder, is_named(as_dict(asked.hydra, resolve=False)))
 
     with (
-        files.no_empty_folders(folder, files.missing_folders(folder)),
+        files.no_empty_folders(request.folder, files.missing_folders(request.folder)),
         process.restored(),
         stop.inside_a_program(),
     ):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import arguments, config_of, net, own_loss, values_of
 from wgan.config import flatten, parse, to_dict
-from wgan.config.compose import SHIPPED
+from wgan.config.provenance import SHIPPED
 from wgan.config.source import CONF
 from wgan.config.validate import keys
 

@@ -12,7 +12,7 @@ from tests.harness import arguments, config_of, srun_task
 from wgan import UserError
 from wgan.parallel.context import DistributedContext
 from wgan.parallel.devices import describe, layout_for, node_devices
-from wgan.sweep.hooks import slots
+from wgan.sweep.trial import slots
 from wgan.system.machine import usable_cores
 from wgan.system.seeding import seed_globals
 

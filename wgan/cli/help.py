@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from wgan.config.compose import Command
+from wgan.config.command import Command
+from wgan.config.request import Request
 from wgan.config.source import CONF
 from wgan.config.validate import allowed, keys
 
@@ -16,7 +17,7 @@ MOST_USED = (
 
 
 def help_text(usage: str) -> str:
-    defaults, fields = Command(()).compose().values, dict(keys())
+    defaults, fields = Request.of(Command(())).values, dict(keys())
 
     def entry(key: str) -> str:
         value: Any = defaults

@@ -9,8 +9,8 @@ from typing import Any
 
 from wgan import UserError
 from wgan.cli.table import number_text, print_table
+from wgan.config.values import as_typed
 from wgan.run.folder import RunFolder
-from wgan.run.resume import as_typed
 from wgan.sweep import ranking
 from wgan.sweep.ranking import Row, Run
 from wgan.system import console

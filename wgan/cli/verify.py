@@ -1,16 +1,11 @@
 """`wgan verify`: does this config train the same in every mode, on this machine?"""
 
-from pathlib import Path
-
 from wgan import UserError
 from wgan.cli.help import help_text
-from wgan.config import parse
-from wgan.config.compose import Command
-from wgan.config.effect import idle_keys
-from wgan.config.job import RunPaths
+from wgan.config.command import Command
+from wgan.config.request import Request
+from wgan.config.resolve import resolve
 from wgan.parallel.devices import node_devices
-from wgan.run.resume import Request, require_consent, with_absolute_paths
-from wgan.start import job_for
 from wgan.system import console
 from wgan.system.cluster import under_torchrun
 from wgan.trainer import Trainer
@@ -33,24 +28,20 @@ UNKNOWN_CAUSE = (
 
 def main(arguments: list[str]) -> int:
     if {"-h", "--help"} & set(arguments):
-        print(help_text(USAGE))
+        console.out.info(help_text(USAGE))
         return 0
     command = Command.of(arguments)
     if command.flags:
         raise UserError(
             f"cannot read '{command.flags[0]}'. Write KEY=VALUE, such as train.lr=1e-3."
         )
-    asked = command.resolved()
-    config = parse(with_absolute_paths(asked.values))
-    if config.resume or under_torchrun():
+    request = Request.of(command)
+    if request.resume or under_torchrun():
         raise UserError("verify starts its own workers from new weights: no resume, no torchrun.")
-    require_consent(config, asked, command.path)
-    for key, reason in idle_keys(config, asked.typed).items():
-        raise UserError(f"{key} has no effect: {reason}. Leave it out.")
-    devices = node_devices(config)
-    job = job_for(Request(command, asked, Path(), False), RunPaths(Path()), None, config, [], None)
+    job = resolve(request)
+    devices = node_devices(job.config)
     first = (devices[0].index,) if devices[0].type == "cuda" else None
-    single = config.parallel.replace(name="single", devices=first)
+    single = job.config.parallel.replace(name="single", devices=first)
     checks = Checks(job, Trainer(job.with_config(parallel=single, init=None)), devices)
 
     console.out.info("\n".join(checks.notes))

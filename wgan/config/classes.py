@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.config.validate import flatten
+from wgan.config.values import flatten
 
 TARGET_KEYS = (
     "model.generator._target_",

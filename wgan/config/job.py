@@ -34,6 +34,9 @@ class Job:
     def iterations_left(self) -> int:
         return self.config.train.iterations - (self.saved["iteration"] if self.saved else 0)
 
+    def with_notes(self, notes: list[str]) -> "Job":
+        return replace(self, notes=(*self.notes, *notes))
+
     def with_config(self, **changes: Any) -> "Job":
         """Return a copy with other config values, which are not validated."""
         return replace(self, config=self.config.replace(**changes))

@@ -2,20 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from hydra._internal.core_plugins import file_config_source
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
 
 from wgan import UserError
-from wgan.config.validate import flatten
+from wgan.config.values import flatten
 
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed from a wheel, and beside it in a clone.
@@ -51,17 +48,6 @@ class FileConfigSource(file_config_source.FileConfigSource):
         return ConfigResult(self.provider, f"file://{self.path}", config, header)
 
 
-@contextmanager
-def our_source() -> Iterator[None]:
-    Plugins.instance()  # which registers the stock one
-    types = SourcesRegistry.instance().types
-    stock, types["file"] = types["file"], FileConfigSource
-    try:
-        yield
-    finally:
-        types["file"] = stock
-
-
 def is_saved(path: Path) -> bool:
     return SAVED in (Path(os.path.abspath(path)).parent.name, path.resolve().parent.name)  # noqa: PTH100
 
@@ -80,3 +66,20 @@ def _literal(value: Any) -> Any:
         return [_literal(item) for item in value]
     # Backslashes before it are doubled, or they would undo the one that is added.
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def as_dict(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
+    values = OmegaConf.to_container(config, resolve=resolve, throw_on_missing=resolve)
+    return cast(dict[str, Any], values)
+
+
+@cache
+def shipped_defaults() -> dict[str, Any]:
+    """Return the values of conf/config.yaml by dotted key."""
+    return flatten(read_values(CONF, "config"))
+
+
+def read_values(folder: Path, name: str) -> dict[str, Any]:
+    """Return the content of one config file, without composing it."""
+    config = FileConfigSource("main", f"file://{folder}").load_config(name).config
+    return as_dict(config, resolve=False) if isinstance(config, DictConfig) else {}

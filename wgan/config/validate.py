@@ -1,8 +1,6 @@
 """Plain dicts to a checked `Config`, with errors in the user's words, and back."""
 
-import copy
 import difflib
-import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, cast, get_args
 
@@ -14,7 +12,6 @@ from wgan.config.schema import Config, Section
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
 GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
-ABSENT = "(absent)"
 
 
 def parse(values: Mapping[str, Any]) -> Config:
@@ -33,29 +30,6 @@ def parse(values: Mapping[str, Any]) -> Config:
 def to_dict(section: Section) -> dict[str, Any]:
     """Only dicts, lists and scalars, as YAML and checkpoints hold them."""
     return section.model_dump(mode="json", warnings=False)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one dict with dotted keys."""
-    flat = {}
-    for name, value in values.items():
-        if isinstance(value, Mapping) and value:
-            flat.update(flatten(value, f"{prefix}{name}."))
-        else:
-            flat[f"{prefix}{name}"] = value
-    return flat
-
-
-def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of nested dicts, with other values at these dotted keys. `ABSENT` removes one."""
-    result = copy.deepcopy(dict(values))
-    for key, value in changes.items():
-        *sections, name = key.split(".")
-        node = functools.reduce(
-            lambda node, section: node.setdefault(section, {}), sections, result
-        )
-        node.pop(name, None) if value == ABSENT else node.update({name: value})
-    return result
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:

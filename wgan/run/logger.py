@@ -7,8 +7,8 @@ from typing import Any
 
 from wgan.checks import health
 from wgan.config import flatten, parse, to_dict
-from wgan.config.compose import key_of
 from wgan.config.job import Job
+from wgan.config.values import key_of
 from wgan.core.gan import Gan
 from wgan.data.dataset import Dataset
 from wgan.metrics.evaluator import Evaluator, Unavailable

@@ -6,10 +6,10 @@ import yaml
 
 from wgan import UserError
 from wgan.config import flatten, parse, to_dict
-from wgan.config.compose import key_of
-from wgan.config.validate import ABSENT
+from wgan.config.request import Request
+from wgan.config.resume import FIXED, NOT_INHERITED, is_recipe
+from wgan.config.values import ABSENT, as_typed, key_of, with_absolute_paths
 from wgan.run.folder import RunFolder
-from wgan.run.resume import FIXED, NOT_INHERITED, Request, as_typed, is_recipe, with_absolute_paths
 
 FOUND_OUT = ("model.pixel_range", "parallel.micro_batch", "data.range")
 NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
@@ -19,7 +19,7 @@ def earlier_trial(request: Request) -> RunFolder | None:
     """The first of those that have most of this one's groups, such as its `model=`."""
     trials = (RunFolder(path) for path in request.folder.parent.iterdir() if path.name.isdigit())
     begun = [t for t in trials if t.overrides_file.exists() and t.path != request.folder]
-    groups = {f"{group}={name}" for group, name in request.asked.groups.items()}
+    groups = {f"{group}={name}" for group, name in request.provenance.groups.items()}
 
     def distance(trial: RunFolder) -> tuple[int, int]:
         return len(groups - set(trial.read_overrides())), int(trial.path.name)
@@ -33,7 +33,7 @@ def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
         return {}, []
     kept = {}
     for key, (was, value) in _changed_since(trial, request).items():
-        if key not in request.asked.chosen:
+        if key not in request.provenance.chosen:
             # Not what that trial's classes were found to need: this one's are tried too.
             if was not in (ABSENT, None) and key not in FOUND_OUT:
                 kept[key] = was
@@ -48,10 +48,10 @@ def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
 
 def _changed_since(trial: RunFolder, request: Request) -> dict[str, tuple[Any, Any]]:
     """Its saved values and what the command gives it now, for keys that reach the new trial."""
-    asked, swept = request.asked, request.swept or ()
-    fixed = [word for word in asked.overrides if key_of(word) not in swept]
+    asked, swept = request, request.swept or ()
+    fixed = [word for word in asked.provenance.overrides if key_of(word) not in swept]
     theirs = {key_of(word): word for word in trial.read_overrides() if key_of(word) in swept}
-    again = request.command.resolved([*fixed, *theirs.values()])
+    again = Request.of(request.command, [*fixed, *theirs.values()])
     try:
         then = flatten(to_dict(parse(yaml.safe_load(trial.config_file.read_bytes()))))
     except (UserError, yaml.YAMLError, TypeError) as error:

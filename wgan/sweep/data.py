@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.config.compose import key_of
 from wgan.config.job import Job
+from wgan.config.values import key_of
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.load import load_data
 from wgan.run.checkpoint import data_info

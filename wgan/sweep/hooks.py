@@ -16,11 +16,12 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
 from wgan import UserError
-from wgan.config import parse
-from wgan.config.compose import Command, as_dict, key_of, quoted
+from wgan.config.command import Command, quoted
+from wgan.config.loader import compose
+from wgan.config.request import Request, is_numbered
+from wgan.config.values import key_of
 from wgan.system import console, errors, files, stop
 from wgan.system.cluster import is_first_rank
-from wgan.system.machine import usable_cores
 
 HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
 
@@ -113,7 +114,7 @@ def check_words(command: Command) -> None:
             for word in command.overrides
             if key_of(word) not in [o.key_or_group for o in swept]
         ]
-        if command.compose(others).hydra.mode is None:
+        if compose(command, others)[0].hydra.mode is None:
             raise UserError(
                 f"{swept[0].input_line} is a sweep. To sweep add -m; for a list write [a,b]."
             )
@@ -126,24 +127,6 @@ def is_search(hydra_config: Any) -> bool:
 def is_submitted(hydra_config: Any) -> bool:
     """Whether submitit runs each trial as a job of its own."""
     return "submitit" in hydra_config.launcher._target_
-
-
-def is_numbered(hydra_config: Any) -> bool:
-    """Sweeps can share a folder if they name their trials by something other than their place."""
-    return as_dict(hydra_config.sweep, resolve=False)["subdir"] == "${hydra.job.num}"
-
-
-def swept_keys(command: Command, hydra_config: Any) -> tuple[str, ...]:
-    typed = [o.key_or_group for o in command.parsed if o.is_sweep_override()]
-    return (*typed, *map(key_of, hydra_config.sweeper.get("params") or ()))
-
-
-def slots(_root_: DictConfig) -> int:
-    """How many trials fit side by side: one for each GPU, or else for each core."""
-    import torch
-
-    on_gpus = _root_.get("device") in ("auto", "cuda")
-    return (torch.cuda.device_count() if on_gpus else 0) or usable_cores()
 
 
 def _check_sweeper(command: Command, hydra_config: Any) -> None:
@@ -173,18 +156,15 @@ def _check_folder(command: Command, config: DictConfig, folder: Path) -> None:
 
 def _check_effect(command: Command) -> None:
     """A typed key is refused if no trial uses it."""
-    from wgan.config.effect import idle_keys
-    from wgan.run.resume import require_consent
+    from wgan.config.resolve import unused_keys_of_trial  # late, since it imports torch
 
     idle: dict[str, str] | None = None
     for words in itertools.product(*map(_choices, command.parsed)):
         try:
-            asked = command.resolved(words)
-            if asked.values.get("resume") not in (None, "auto"):
-                return  # its trials' configs are those of saved runs
-            config = parse(asked.values)
-            require_consent(config, asked, command.path)
-            found = idle_keys(config, asked.typed)
+            request = Request.of(command, words)
+            if request.resume not in (None, "auto"):
+                return  # the trials get their configs from saved runs
+            found = unused_keys_of_trial(request)
         except UserError:
             return  # which that trial reports
         idle = found if idle is None else {key: idle[key] for key in idle if key in found}

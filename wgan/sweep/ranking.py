@@ -13,7 +13,7 @@ import yaml
 
 from wgan import UserError
 from wgan.config import flatten, parse, to_dict
-from wgan.config.compose import key_of
+from wgan.config.values import key_of
 from wgan.run.folder import RunFolder, Summary
 
 # What choices go by: the first that all runs have. The last is against test images, and is all

@@ -69,6 +69,31 @@ def launcher() -> Launcher | None:
     return largest if largest.size > 1 else None
 
 
+def launcher_to_join(strategy: str | None) -> tuple[Launcher | None, list[str]]:
+    """Return the launcher whose processes this run joins, and notes about any separate runs."""
+    found = launcher()
+    if found is None:
+        return None, []
+    if strategy == "ddp":
+        if (tasks := srun_tasks()) > torchrun_nodes() > 0:
+            return found, [
+                f"WARNING: srun has started torchrun {tasks} times, and these are separate runs. "
+                f"For one job, give torchrun --nnodes {tasks}, or leave torchrun out."
+            ]
+        return found, []
+    if found.size == 1:
+        return None, []
+    if found.name == TORCHRUN:
+        raise UserError(
+            f"torchrun started {found.size} workers, but with parallel={strategy} each would train "
+            "alone. Add parallel=ddp, or start without torchrun."
+        )
+    return None, [
+        f"According to {found.name}, this is task {found.rank} of {found.size}. With "
+        f"parallel={strategy}, each task is a separate run. To train as one job, use parallel=ddp."
+    ]
+
+
 def is_first_rank() -> bool:
     """For code that runs before the ranks have met. A process without a launcher is the first."""
     found = launcher()

@@ -32,6 +32,11 @@ def received() -> int | None:
     return _received[0][0] if _received else None
 
 
+def exit_status() -> int:
+    """Return the status of a process that a signal has stopped. It may have hit another rank."""
+    return 128 + (received() or signal.SIGTERM)
+
+
 def all_received() -> list[int]:
     """Each signal that this process got while listening, once and in order."""
     return list(dict.fromkeys(number for number, _ in _received))

@@ -7,7 +7,7 @@ from wgan.config import classes
 from wgan.config.schema import Config
 
 
-def idle_keys(config: Config, typed: Collection[str]) -> dict[str, str]:
+def unused_keys(config: Config, typed: Collection[str]) -> dict[str, str]:
     """Those of `typed` that do nothing in this config, each with the reason. It imports classes."""
     reasons = dict(_by_value(config)) | dict(_by_class(config, typed))
     return {key: reasons[key] for key in sorted(typed) if key in reasons}

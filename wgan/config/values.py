@@ -1,0 +1,52 @@
+"""Config values as nested dicts, dotted keys and the words of a command line."""
+
+import copy
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+ABSENT = "(absent)"
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested dicts as one dict with dotted keys."""
+    flat = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested dicts, with other values at these dotted keys. `ABSENT` removes one."""
+    result = copy.deepcopy(dict(values))
+    for key, value in changes.items():
+        *sections, name = key.split(".")
+        node = functools.reduce(
+            lambda node, section: node.setdefault(section, {}), sections, result
+        )
+        node.pop(name, None) if value == ABSENT else node.update({name: value})
+    return result
+
+
+def as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
+    """As a run saves them, so that a resume finds them from any working folder."""
+    flat, found = flatten(values), {}
+    for key in "data.root", "init", "log.feature_model":
+        if isinstance(flat.get(key), str) and flat[key]:
+            path = Path(flat[key]).expanduser()
+            if key != "log.feature_model" or path.is_dir():  # or it is a name on the Hub
+                found[key] = str(path.resolve())
+    return with_values(values, found)
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
