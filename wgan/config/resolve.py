@@ -40,8 +40,7 @@ def resolve(
 
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
         for key, reason in unused_keys(config, provenance.typed).items():
-            if not any(key_of(word) == key and word in earlier_overrides for word in overrides):
-                raise UserError(f"{key} has no effect: {reason}. Leave it out.")
+            raise UserError(f"{key} has no effect: {reason}. Leave it out.")
     if not saved:
         config = select_keywords(config, provenance)
         explicit |= provenance.typed if request.swept is None else frozenset()
