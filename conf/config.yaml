@@ -43,7 +43,7 @@ train:
 
 loss:
   name: gp
-  _target_: null
+  _target_: null  # null: the class in loss/NAME.yaml
   penalty_weight: 2.0
   clip: null
   tuned: true

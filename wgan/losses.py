@@ -114,13 +114,3 @@ class WeightClipping(Loss):
     def constrain(self, weights: list[nn.Parameter]) -> None:
         for weight in weights:
             weight.clamp_(-self.clip, self.clip)
-
-
-# By `loss.name`. Each has a file in conf/loss/.
-SHIPPED: dict[str, type[Loss]] = {
-    "gp": GradientPenalty,
-    "lp": LipschitzPenalty,
-    "r1": R1,
-    "r3gan": R3GAN,
-    "clip": WeightClipping,
-}

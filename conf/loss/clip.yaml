@@ -2,6 +2,7 @@
 # The original WGAN (Arjovsky et al., 2017): weight clipping and RMSprop.
 loss:
   name: clip
+  _target_: wgan.losses.WeightClipping
   clip: 0.01
 train:
   optimizer: rmsprop

@@ -1,1 +1,2 @@
 name: gp
+_target_: wgan.losses.GradientPenalty

@@ -1,1 +1,2 @@
 name: lp
+_target_: wgan.losses.LipschitzPenalty

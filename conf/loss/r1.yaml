@@ -1,2 +1,3 @@
 name: r1
+_target_: wgan.losses.R1
 penalty_weight: 1.0

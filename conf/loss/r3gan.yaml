@@ -1,2 +1,3 @@
 name: r3gan
+_target_: wgan.losses.R3GAN
 penalty_weight: 1.0

@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from benchmarks import residual
 from tests.harness import gap, gradients_of, net, probed
 from wgan import losses
+from wgan.config.classes import find
+from wgan.config.source import loss_files
 from wgan.core.objective import BoundCritic, Networks
 from wgan.networks.build import Adapter
 
@@ -78,7 +80,10 @@ class OfTheWeights(losses.Loss):
         return {"cost": D(fake) + sum(slope.square().sum() for slope in slopes)}
 
 
-LOSSES = [*(loss(1.0) for loss in losses.SHIPPED.values()), OfTheWeights()]
+LOSSES = [
+    *(find("loss", file["loss._target_"])(1.0) for file in loss_files().values()),
+    OfTheWeights(),
+]
 
 
 def gradients(critic, loss, real, layout):
@@ -111,7 +116,7 @@ def test_tuned_equals_plain_for_any_critic_and_loss(seed):
 @pytest.mark.parametrize(
     "recipe",
     [
-        *(f"loss={name}" for name in losses.SHIPPED),
+        *(f"loss={name}" for name in loss_files()),
         *(
             "experiment=paper",
             "model.conditional=true",

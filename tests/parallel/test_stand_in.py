@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from tests.harness import PATIENCE, net, own_loss
-from wgan import losses
+from wgan.config.source import loss_files
 
 SMALL = "model.critic.filters=4 model.critic.units=16 model.generator.units=16 train.critic_steps=1"
 # DistributedDataParallel itself needs real tensors, so ddp runs as in a graph, or in slices.
@@ -25,7 +25,7 @@ def errors(cases, fault=None):
 
 
 def test_every_mode_loss_and_precision_keeps_to_its_devices():
-    variants = [f"loss={name}" for name in losses.SHIPPED]
+    variants = [f"loss={name}" for name in loss_files()]
     variants += ["precision=fp64", "precision=bf16", f"{own_loss('OneSided')} train.optimizer=adam"]
     variants += ["model.conditional=true train.augment=[flip,color,shift] log.gradients=true"]
     variants += ["model.critic.norm=spectral"]

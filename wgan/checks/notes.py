@@ -20,8 +20,8 @@ def describe_setup(
         if section in offered and not classes.is_shipped(target):
             keywords = classes.accepted(classes.find(section, target), offered[section])
             yield f"The {section.removeprefix('model.')} is {target} with {keywords}"
-    if not config.loss.target:
-        yield f"The loss is {config.loss.name} (wgan.losses.{type(networks.loss).__name__})"
+    if classes.is_shipped(str(config.loss.target)):
+        yield f"The loss is {config.loss.name} ({config.loss.target})"
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."
 

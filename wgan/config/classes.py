@@ -19,8 +19,12 @@ TARGET_KEYS = (
 
 
 def is_shipped(target: str) -> bool:
-    """Only the presets: a path through this package can lead to any function."""
+    """Whether it is a preset or a shipped loss. Other paths in wgan could lead to any function."""
     module, _, name = target.rpartition(".")
+    if module == "wgan.losses":
+        losses = importlib.import_module(module)
+        found = getattr(losses, name, None)
+        return isinstance(found, type) and issubclass(found, losses.Loss)
     return module == "wgan.networks" and name in importlib.import_module(module).__all__
 
 

@@ -27,7 +27,7 @@ def select_keywords(config: Config, provenance: Provenance) -> Config:
                     f"Remove it: '~{section}.{key}'."
                 )
     loss = config.loss
-    ours = loss.target and "loss.penalty_weight" not in chosen
+    ours = not classes.is_shipped(str(loss.target)) and "loss.penalty_weight" not in chosen
     if ours and not classes.requires(classes.find("loss", str(loss.target)), "penalty_weight"):
         loss = loss.replace(penalty_weight=None)
     return config.replace(model=config.model.replace(**nodes), loss=loss)

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 from wgan import UserError
 from wgan.config.command import Command, parse_overrides
 from wgan.config.hydra_errors import plain_errors
+from wgan.config.loss_choice import apply_loss_choice
 from wgan.config.provenance import SHIPPED, ConfigFile, Provenance
 from wgan.config.source import CONF, FileConfigSource, as_dict, is_saved
 from wgan.config.values import flatten, key_of
@@ -56,7 +57,7 @@ class Loader(ConfigLoaderImpl):
         config = super().load_configuration(
             config_name, overrides, run_mode, from_shell, validate_sweep_overrides
         )
-        self.provenance = _provenance(config, self._files)
+        self.provenance = apply_loss_choice(config, _provenance(config, self._files))
         return config
 
     def _compose_config_from_defaults_list(

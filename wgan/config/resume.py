@@ -106,7 +106,7 @@ def _require_same_experiment(before: dict[str, Any], on_top: dict[str, Any], adv
     for key in (key for prefix in FIXED for key in sorted(on_top) if key.startswith(prefix)):
         old, new = before.get(key, ABSENT), on_top[key]
         same_size = key == "data.size" and new == [old, old]
-        only_a_label = key == "loss.name" and before["loss._target_"]
+        only_a_label = key == "loss.name" and before[key] == before["loss._target_"]
         if new != old and not (same_size or only_a_label):
             raise UserError(
                 f"{key} is {as_typed(old)} in the saved run, and {as_typed(new)} would make it "

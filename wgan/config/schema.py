@@ -132,7 +132,7 @@ class TrainConfig(Section):
 class LossConfig(Open):
     name: str = key("the loss; choose it with loss=NAME", title="a name")
     target: str | None = key(
-        "your own loss class, in place of that",
+        "the loss's class, such as one of your own. null: the class of loss.name",
         alias="_target_",
         title="MODULE.CLASS, or null",
         default=None,

@@ -79,6 +79,16 @@ def shipped_defaults() -> dict[str, Any]:
     return flatten(read_values(CONF, "config"))
 
 
+def loss_files() -> dict[str, dict[str, Any]]:
+    """Return the values of each file in conf/loss/ by dotted key."""
+    found = {}
+    for path in sorted(CONF.glob("loss/*.yaml")):
+        file = FileConfigSource("main", f"file://{CONF}").load_config(f"loss/{path.stem}")
+        prefix = "" if file.header.get("package") == "_global_" else "loss."
+        found[path.stem] = flatten(as_dict(cast(DictConfig, file.config), resolve=False), prefix)
+    return found
+
+
 def read_values(folder: Path, name: str) -> dict[str, Any]:
     """Return the content of one config file, without composing it."""
     config = FileConfigSource("main", f"file://{folder}").load_config(name).config

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 
-from wgan import losses
 from wgan.config import classes
 from wgan.config.schema import Config
 
@@ -47,7 +46,6 @@ def _by_class(config: Config, typed: Collection[str]) -> Iterator[tuple[str, str
     for section, (target, keywords) in nodes.items():
         for key in typed:
             keyword = key.removeprefix(f"{section}.").partition(".")[0]
-            if key.startswith(f"{section}.") and keyword in keywords:
-                make = classes.find(section, target) if target else losses.SHIPPED.get(loss.name)
-                if make and not classes.accepts(make, keyword):
-                    yield key, f"{target or f'loss={loss.name}'} has no such keyword"
+            is_keyword = key.startswith(f"{section}.") and keyword in keywords
+            if is_keyword and not classes.accepts(classes.find(section, str(target)), keyword):
+                yield key, f"{target} has no such keyword"

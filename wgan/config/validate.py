@@ -8,10 +8,20 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from wgan import UserError
-from wgan.config.schema import Config, Section
+from wgan.config.schema import Config, LossConfig, Section
+from wgan.config.source import loss_files
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
 GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
+SHIPPED_LOSSES = "wgan.losses."
+# Configs saved by wgan 0.2 and earlier have only the name of a shipped loss.
+OLDER_LOSSES = {
+    "gp": "wgan.losses.GradientPenalty",
+    "lp": "wgan.losses.LipschitzPenalty",
+    "r1": "wgan.losses.R1",
+    "r3gan": "wgan.losses.R3GAN",
+    "clip": "wgan.losses.WeightClipping",
+}
 
 
 def parse(values: Mapping[str, Any]) -> Config:
@@ -22,9 +32,7 @@ def parse(values: Mapping[str, Any]) -> Config:
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise _reworded(first["type"], first["loc"], values) from None
     _check_together(config)
-    if config.loss.target:  # wherever the loss is named, it is the one that runs
-        return config.replace(loss=config.loss.replace(name=config.loss.target))
-    return config
+    return config.replace(loss=_with_class(config.loss))
 
 
 def to_dict(section: Section) -> dict[str, Any]:
@@ -104,12 +112,27 @@ def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError
     return UserError(f"{key} is a group of keys, not {values!r}. {advice}.")
 
 
+def _with_class(loss: LossConfig) -> LossConfig:
+    """Give a loss of an older config its class, and a user's loss its class as its name."""
+    if not loss.target:
+        if loss.name not in OLDER_LOSSES:
+            raise UserError(f"loss.name must be {' or '.join(loss_files())}, not {loss.name!r}.")
+        return loss.replace(target=OLDER_LOSSES[loss.name])
+    if not loss.target.startswith(SHIPPED_LOSSES):
+        return loss.replace(name=loss.target)
+    if OLDER_LOSSES.get(loss.name, loss.target) != loss.target:
+        raise UserError(
+            f"loss.name is {loss.name}, but loss._target_ is {loss.target}, which is another loss. "
+            "Set loss._target_ to null to go by the name, or change the name."
+        )
+    return loss
+
+
 def _check_together(config: Config) -> None:
     """Values that are fine alone, but not with each other."""
     data, parallel = config.data, config.parallel
-    for name, section in ("loss", config.loss), ("data", data):
-        if section.model_extra and not section.target:
-            raise unknown_key(f"{name}.{next(iter(section.model_extra))}")
+    if data.model_extra and not data.target:
+        raise unknown_key(f"data.{next(iter(data.model_extra))}")
     if data.name in ("folder", "array") and data.root is None:
         raise UserError(f"data={data.name} needs data.root=PATH, where your images are.")
     if (data.name == "dataset") != (data.target is not None):

@@ -1,12 +1,8 @@
 """Builds the networks and the loss that a config names."""
 
-from collections.abc import Callable
-from typing import Any
-
 from wgan import UserError, losses
 from wgan.config import Config, classes, to_dict
 from wgan.config.findings import slice_size
-from wgan.config.schema import LossConfig
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.build import ROLES, build
@@ -17,18 +13,12 @@ def build_networks(config: Config, data: DataInfo) -> Networks:
     """Return them in float32 on the CPU, with the initial weights of the config's seed."""
     seed_globals(int(rng(config.seed, Stream.WEIGHTS).integers(2**32)))
     generator, critic = build(ROLES, config.model, data, probe_size(config))
-    loss = classes.construct("loss", loss_class(config.loss), config.loss.keywords)
+    loss = classes.construct(
+        "loss", classes.find("loss", str(config.loss.target)), config.loss.keywords
+    )
     if not isinstance(loss, losses.Loss):
         raise UserError(f"loss._target_: {config.loss.target} must be a subclass of wgan.Loss.")
     return Networks(generator, critic, loss)
-
-
-def loss_class(loss: LossConfig) -> Callable[..., Any]:
-    if loss.target:
-        return classes.find("loss", loss.target)
-    if loss.name not in losses.SHIPPED:
-        raise UserError(f"loss.name must be {' or '.join(losses.SHIPPED)}, not {loss.name!r}.")
-    return losses.SHIPPED[loss.name]
 
 
 def probe_size(config: Config) -> int:

@@ -13,6 +13,7 @@ import yaml
 
 from wgan import UserError
 from wgan.config import flatten, parse, to_dict
+from wgan.config.validate import SHIPPED_LOSSES
 from wgan.config.values import key_of
 from wgan.run.folder import RunFolder, Summary
 
@@ -43,6 +44,8 @@ class Run:
             ) from None
         with suppress(UserError):
             config = flatten(to_dict(parse(values)))  # with the keys that older runs lack
+        if str(config.get("loss._target_")).startswith(SHIPPED_LOSSES):
+            config["loss._target_"] = None  # `loss.name` says the same, and more briefly
         return cls(folder, config, typed, summary)
 
     @property
