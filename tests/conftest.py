@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from tests import fork_server
 from tests.board import Board
 from tests.harness import ROOT, Process, Result, arguments, free_port
 from wgan.cli.main import main
+from wgan.config.source import CONF
 from wgan.system import stop
 
 # CUDA counts its devices once, which must be before `on_the_cpu` hides them.
@@ -82,6 +84,22 @@ def train(wgan):
         return Path(folder).resolve()
 
     return call
+
+
+@pytest.fixture
+def conf(monkeypatch):
+    """Lets a test edit conf/, as people do in a clone. The files on disk stay as they are."""
+    edited, read_text = {}, Path.read_text
+    monkeypatch.setattr(
+        Path, "read_text", lambda p, *a, **k: edited.get(p) or read_text(p, *a, **k)
+    )
+
+    def edit(name, old, new):
+        text = (CONF / name).read_text()
+        assert old in text
+        edited[CONF / name] = text.replace(old, new, 1)
+
+    return SimpleNamespace(edit=edit)
 
 
 @pytest.fixture

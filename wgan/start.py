@@ -13,7 +13,7 @@ from wgan.parallel.launch import launch, require_posix
 from wgan.run.evaluation import has_final_metrics
 from wgan.run.folder import RunFolder, Summary
 from wgan.run.resume import load_checkpoint, run_paths
-from wgan.sweep import base
+from wgan.sweep.base import base_values
 from wgan.system import cluster, console, files
 from wgan.trainer import Trainer
 
@@ -53,7 +53,9 @@ def _resolve(request: Request, paths: RunPaths, context: DistributedContext) -> 
         earlier = context.on_first_rank(RunFolder(paths.parent or paths.folder).read_overrides)
         job = resolve(request, paths, saved, earlier)
     elif request.numbered:
-        job = resolve(request, paths, kept=context.on_first_rank(lambda: base.kept_values(request)))
+        job = resolve(
+            request, paths, sweep_values=context.on_first_rank(lambda: base_values(request))
+        )
     else:
         job = resolve(request, paths)
     values = flatten(to_dict(job.config))

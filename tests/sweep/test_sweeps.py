@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -120,6 +121,34 @@ def test_new_trials_get_the_recipe_that_the_grid_began_with(grid, iterations):
     first, second = (last(f"sweep/{trial}")["config"] for trial in (0, 1))
     assert (first["model"], first["train"]) == (second["model"], second["train"])
     assert second["seed"] == 1 and second["train"]["settle"] == 0
+
+
+def test_mending_one_trial_by_hand_changes_no_other(grid, wgan):
+    assert grid("seed=0").status == 0
+    assert wgan("train", "resume=sweep/0", "train.iterations=5", "train.lr=1e-4").status == 0
+    assert grid("seed=0,1", "train.iterations=5").status == 0
+    assert [last(f"sweep/{n}")["config"]["train"]["lr"] for n in (0, 1)] == [1e-4, 4e-3]
+
+
+def test_a_swept_groups_file_keeps_its_values_too(grid, conf):
+    assert grid("model=deep,fast", "seed=0").status == 0
+    shutil.rmtree("sweep/1")
+    conf.edit("model/fast.yaml", "penalty_weight: 3.0", "penalty_weight: 7.0")
+    conf.edit("config.yaml", "lr: 4.0e-3", "lr: 1.0e-3")
+    assert grid("model=deep,fast,wide", "seed=0").status == 0
+    configs = [last(f"sweep/{n}")["config"] for n in range(3)]
+    assert [config["loss"]["penalty_weight"] for config in configs] == [1, 3, 2]
+    assert [config["train"]["lr"] for config in configs] == [4e-3] * 3
+
+
+def test_a_sweep_from_before_base_configs_keeps_its_values(grid):
+    assert grid("seed=0", "train.lr=1e-3", "loss=lp").status == 0
+    Path("sweep/base_config.yaml").unlink()
+    older = Path("sweep/multirun.yaml")
+    older.write_text(older.read_text().replace("wgan.losses.LipschitzPenalty", "null"))
+    assert grid("seed=0,1").status == 0
+    first, second = (last(f"sweep/{n}")["config"] for n in (0, 1))
+    assert (first["train"], first["loss"]) == (second["train"], second["loss"])
 
 
 def test_no_trial_trains_on_an_edited_config(grid):

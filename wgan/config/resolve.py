@@ -14,7 +14,7 @@ from wgan.config.schema import Config
 from wgan.config.source import shipped_defaults
 from wgan.config.unused_keys import unused_keys
 from wgan.config.validate import keys, parse, to_dict
-from wgan.config.values import flatten, key_of, with_absolute_paths, with_values
+from wgan.config.values import as_typed, flatten, key_of, with_absolute_paths, with_values
 from wgan.system import cluster
 
 
@@ -23,19 +23,19 @@ def resolve(
     paths: RunPaths | None = None,
     saved: dict[str, Any] | None = None,
     earlier_overrides: Sequence[str] = (),
-    kept: tuple[dict[str, Any], list[str]] = ({}, []),
+    sweep_values: dict[str, Any] | None = None,
 ) -> Job:
     """Decide the run's config, or refuse the request.
 
     `saved` is the checkpoint to resume from, and `earlier_overrides` are those of its run's earlier
-    starts.
+    starts. `sweep_values` are those that a new trial takes from its sweep's base config.
     """
     paths, provenance = paths or RunPaths(request.folder), request.provenance
     overrides, explicit = provenance.overrides, provenance.chosen - {"data.range"}
     if saved:
         config, notes = resume.resumed_config(request, paths, saved, earlier_overrides)
     else:
-        config, notes = _new_config(request, kept)
+        config, notes = _new_config(request, sweep_values or {})
     _require_consent(config, request, paths)  # before the lines below import any class
 
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
@@ -70,11 +70,11 @@ def unused_keys_of_trial(request: Request) -> dict[str, str]:
     return unused_keys(config, request.provenance.typed)
 
 
-def _new_config(
-    request: Request, kept: tuple[dict[str, Any], list[str]]
-) -> tuple[Config, list[str]]:
-    values, notes = kept[0], list(kept[1])
-    config = parse(with_absolute_paths(with_values(request.values, values)))
+def _new_config(request: Request, sweep_values: dict[str, Any]) -> tuple[Config, list[str]]:
+    config, notes = parse(with_absolute_paths(with_values(request.values, sweep_values))), []
+    if sweep_values:
+        words = " ".join(f"{key}={as_typed(value)}" for key, value in sweep_values.items())
+        notes.append(f"As in the sweep's base config, and not today's defaults: {words}")
     given, defaults = flatten(request.values), shipped_defaults()
     for key, field in keys():
         if (

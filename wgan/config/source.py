@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -73,7 +72,6 @@ def as_dict(config: DictConfig, resolve: bool = True) -> dict[str, Any]:
     return cast(dict[str, Any], values)
 
 
-@cache
 def shipped_defaults() -> dict[str, Any]:
     """Return the values of conf/config.yaml by dotted key."""
     return flatten(read_values(CONF, "config"))

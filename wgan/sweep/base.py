@@ -1,65 +1,57 @@
-"""One sweep has one base config and one data set, whatever changes between its trials."""
+"""Stores a sweep's base config in its folder, and gives each new trial its values."""
 
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from wgan import UserError
-from wgan.config import flatten, parse, to_dict
 from wgan.config.request import Request
-from wgan.config.resume import FIXED, NOT_INHERITED, is_recipe
-from wgan.config.values import ABSENT, as_typed, key_of, with_absolute_paths
-from wgan.run.folder import RunFolder
+from wgan.config.source import SAVED, read_values
+from wgan.config.sweep_base import BASE, SweepBase, current_base, kept_values
+from wgan.config.validate import OLDER_LOSSES
+from wgan.config.values import flatten, with_absolute_paths
+from wgan.system import files
 
-FOUND_OUT = ("model.pixel_range", "parallel.micro_batch", "data.range")
-NEW_SWEEP = "Give the values that the sweep began with, or another hydra.sweep.dir."
-
-
-def earlier_trial(request: Request) -> RunFolder | None:
-    """The first of those that have most of this one's groups, such as its `model=`."""
-    trials = (RunFolder(path) for path in request.folder.parent.iterdir() if path.name.isdigit())
-    begun = [t for t in trials if t.overrides_file.exists() and t.path != request.folder]
-    groups = {f"{group}={name}" for group, name in request.provenance.groups.items()}
-
-    def distance(trial: RunFolder) -> tuple[int, int]:
-        return len(groups - set(trial.read_overrides())), int(trial.path.name)
-
-    return min(begun, key=distance, default=None)
+BASE_FILE = "base_config.yaml"
 
 
-def kept_values(request: Request) -> tuple[dict[str, Any], list[str]]:
-    """For a new trial: an earlier trial's values of defaults that have changed since then."""
-    if not (trial := earlier_trial(request)):
-        return {}, []
-    kept = {}
-    for key, (was, value) in _changed_since(trial, request).items():
-        if key not in request.provenance.chosen:
-            # Not what that trial's classes were found to need: this one's are tried too.
-            if was not in (ABSENT, None) and key not in FOUND_OUT:
-                kept[key] = was
-        elif is_recipe(key) or key.startswith(FIXED):
-            raise UserError(
-                f"{key} is {as_typed(was)} in {trial.path}, and {as_typed(value)} would put two "
-                f"recipes into one sweep. {NEW_SWEEP}"
-            )
-    told = " ".join(f"{key}={as_typed(value)}" for key, value in kept.items())
-    return kept, [f"As in {trial.path}, and not today's defaults: {told}"] if kept else []
+def base_values(request: Request) -> dict[str, Any]:
+    """Return the values that a new trial takes from the base config instead of from the files."""
+    sweep, current = request.folder.parent, current_base(request)
+    with files.locked(sweep):
+        # A command that was refused before any trial began does not bind the next one.
+        stored = _read(sweep / BASE_FILE) if _has_trials(sweep) else {}
+        if current.keys() - stored.keys():
+            stored = current | stored
+            _write(sweep, stored)
+    return kept_values(request, stored, current)
 
 
-def _changed_since(trial: RunFolder, request: Request) -> dict[str, tuple[Any, Any]]:
-    """Its saved values and what the command gives it now, for keys that reach the new trial."""
-    asked, swept = request, request.swept or ()
-    fixed = [word for word in asked.provenance.overrides if key_of(word) not in swept]
-    theirs = {key_of(word): word for word in trial.read_overrides() if key_of(word) in swept}
-    again = Request.of(request.command, [*fixed, *theirs.values()])
-    try:
-        then = flatten(to_dict(parse(yaml.safe_load(trial.config_file.read_bytes()))))
-    except (UserError, yaml.YAMLError, TypeError) as error:
-        raise UserError(f"{trial.config_file} is damaged ({error}). Mend it.") from None
-    now, mine = (flatten(to_dict(parse(with_absolute_paths(c.values)))) for c in (again, asked))
-    pairs = {key: (then.get(key, ABSENT), now.get(key, ABSENT)) for key in then | now}
-    return {
-        key: (was, value)
-        for key, (was, value) in pairs.items()
-        if was != value == mine.get(key, ABSENT) and key not in (*swept, *NOT_INHERITED)
-    }
+def adopt_older_sweep(sweep: Path) -> None:
+    """A sweep of wgan 0.2 has its base config only in multirun.yaml, which Hydra replaces."""
+    if not (_has_trials(sweep) and (sweep / "multirun.yaml").is_file()):
+        return
+    with files.locked(sweep):
+        if not (sweep / BASE_FILE).exists():
+            composed = read_values(sweep, "multirun")
+            composed.pop("hydra", None)
+            if values := flatten(with_absolute_paths(composed)):
+                if not values.get("loss._target_"):
+                    values["loss._target_"] = OLDER_LOSSES.get(values.get("loss.name", ""))
+                _write(sweep, {BASE: values})
+
+
+def _has_trials(sweep: Path) -> bool:
+    return any(sweep.glob(f"[0-9]*/{SAVED}/config.yaml"))
+
+
+def _read(path: Path) -> SweepBase:
+    stored = read_values(path.parent, path.stem) if path.exists() else {}
+    if not all(isinstance(values, dict) for values in stored.values()):
+        raise UserError(f"{path} is damaged. Mend it, or remove it to take today's defaults.")
+    return stored
+
+
+def _write(sweep: Path, base: SweepBase) -> None:
+    files.replace(sweep / BASE_FILE, yaml.safe_dump(base, allow_unicode=True).encode())

@@ -20,6 +20,7 @@ from wgan.config.command import Command, quoted
 from wgan.config.loader import compose
 from wgan.config.request import Request, is_numbered
 from wgan.config.values import key_of
+from wgan.sweep.base import BASE_FILE, adopt_older_sweep
 from wgan.system import console, errors, files, stop
 from wgan.system.cluster import is_first_rank
 
@@ -56,6 +57,7 @@ class Hooks(Callback):
             _check_sweeper(self.command, config.hydra)
             _check_folder(self.command, config, folder)  # now, before Hydra replaces its files
             _check_effect(self.command)
+            adopt_older_sweep(folder)
         except UserError as error:
             errors.fail(error)
         for path in (folder / name for name in HYDRAS_FILES):
@@ -99,7 +101,7 @@ def watching(command: Command) -> Iterator[None]:
             from wgan.sweep.data import DATA_FILE  # late, since it imports torch
 
             with suppress(OSError), files.no_empty_folders(Hooks.sweep, Hooks.new_sweep):
-                for name in (*HYDRAS_FILES, DATA_FILE):
+                for name in (*HYDRAS_FILES, BASE_FILE, DATA_FILE):
                     (Hooks.sweep / name).unlink(missing_ok=True)
 
 
