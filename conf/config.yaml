@@ -1,12 +1,12 @@
 # The default recipe. `python train.py --help` explains every key.
 defaults:
   - _self_
+  - loss: null  # listed first so that any file can override it, but applied after the experiment
   - parallel: single
-  - recipe: null  # `data` chooses it, and all below applies on top
+  - recipe: null  # `data` chooses it, and the groups below apply on top
   - model: sharp
   - data: mnist
   - experiment: null
-  - loss: null  # after the experiment, since clip brings its own optimiser and rate
   - sweep: null
   # The run writes train.log and .hydra/ itself, once it knows that the folder is its own.
   - override hydra/job_logging: none

@@ -1,22 +1,44 @@
-"""Finds the file in conf/loss/ that `loss.name` or a shipped class in `loss._target_` means."""
+"""Applies the file of the chosen loss, however the loss was chosen.
+
+`loss=r1`, `override /loss: r1`, `loss.name` and a shipped class in `loss._target_` all mean
+conf/loss/r1.yaml. Its values replace those of every shipped file. They replace those of the user's
+files only after `loss=` on the command line.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 from omegaconf import DictConfig, OmegaConf
 
 from wgan.config.provenance import ConfigFile, Provenance
 from wgan.config.source import loss_files
 from wgan.config.validate import SHIPPED_LOSSES
+from wgan.config.values import key_of
 
 NAME, TARGET = "loss.name", "loss._target_"
+DEFAULT_LOSS = "gp"
 
 
 def apply_loss_choice(config: DictConfig, provenance: Provenance) -> Provenance:
-    """Change `config` in place so that the loss's name and class agree."""
+    """Change `config` in place, and return its new provenance."""
     if not isinstance(config.get("loss"), DictConfig):
         return provenance
+    group = next((file for file in provenance.files if file.name.startswith("loss/")), None)
+    typed = "loss" in provenance.groups
+    # conf/config.yaml lists the loss first, since Hydra lets only later files override a group.
+    if group and any(f.name == "config" and f.owner == "shipped" for f in provenance.files):
+        provenance = _apply(config, provenance, group, lambda f: typed or f.owner == "shipped")
+    return _apply_named_file(config, provenance, group if typed else None)
+
+
+def _apply_named_file(
+    config: DictConfig, provenance: Provenance, typed_group: ConfigFile | None
+) -> Provenance:
+    """Apply the file that `loss.name` or `loss._target_` means, whichever was set last."""
     name, target = (
         OmegaConf.select(config, key, throw_on_resolution_failure=False) for key in (NAME, TARGET)
     )
-    chooser, keys = _last_choice(provenance)
+    chooser, keys = _last_choice(provenance, typed_group)
     files = loss_files()
     if target and TARGET in keys:
         if not str(target).startswith(SHIPPED_LOSSES):
@@ -24,23 +46,57 @@ def apply_loss_choice(config: DictConfig, provenance: Provenance) -> Provenance:
         names = [each for each in files if files[each].get(TARGET) == target]
         if name not in names:
             if NAME in keys and str(name) in files:
-                return provenance  # they contradict each other, which `parse` reports
+                return provenance  # the two contradict each other, which `parse` reports
             name = names[0] if names else target
             OmegaConf.update(config, NAME, name, force_add=True)
     if str(name) not in files or (chooser and chooser.owner == "run"):
         return provenance
-    OmegaConf.update(config, TARGET, files[name].get(TARGET), force_add=True)
+
+    file = ConfigFile(f"loss/{name}", "shipped", files[name], ())
+    if all(each.name != file.name for each in provenance.files):
+        provenance = replace(provenance, files=(file, *provenance.files))
+    # A shipped file that names another loss has been edited, so its keys count as the user's.
+    edited = chooser.name if chooser and name != DEFAULT_LOSS else None
+    provenance = _apply(
+        config, provenance, file, lambda f: f.owner == "shipped" and f.name != edited
+    )
+    OmegaConf.update(config, TARGET, file.values.get(TARGET), force_add=True)
     return provenance
 
 
-def _last_choice(provenance: Provenance) -> tuple[ConfigFile | None, set[str]]:
+def _last_choice(
+    provenance: Provenance, typed_group: ConfigFile | None
+) -> tuple[ConfigFile | None, set[str]]:
     """Return the last file that sets the loss's name or class, and which of the two it sets.
 
     The file is None if the command line sets them.
     """
     if typed := {NAME, TARGET} & provenance.typed:
         return None, typed
-    for file in reversed(provenance.files):
+    for file in filter(None, [typed_group, *reversed(provenance.files)]):
         if keys := {NAME, TARGET} & file.values.keys():
             return file, keys
     return None, set()
+
+
+def _apply(
+    config: DictConfig,
+    provenance: Provenance,
+    loss: ConfigFile,
+    replaces: Callable[[ConfigFile], bool],
+) -> Provenance:
+    """Set each of the loss file's keys that is unset, or set by a file that it `replaces`."""
+    typed, applied = provenance.typed | set(map(key_of, provenance.overrides)), set()
+    for key, value in loss.values.items():
+        source = provenance.file_of(key)
+        unset = not source or (key.startswith("loss.") and source.values[key] is None)
+        if key not in typed and (unset or (source and replaces(source))):
+            OmegaConf.update(config, key, value, merge=False, force_add=True)
+            applied.add(key)
+    applied -= {NAME, TARGET}  # each file's own choice stays on record
+
+    def without_applied(file: ConfigFile) -> ConfigFile:
+        values = {key: value for key, value in file.values.items() if key not in applied}
+        return file if file.name == loss.name else replace(file, values=values)
+
+    return replace(provenance, files=tuple(map(without_applied, provenance.files)))

@@ -1,0 +1,62 @@
+"""Config files of the user's own, and edits of conf/ in a clone."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.harness import job_of, last
+from wgan import UserError
+from wgan.config import to_dict
+from wgan.config.source import loss_files
+
+MINE = ("--config-dir", ".", "experiment=mine")
+
+
+def write_experiment(text):
+    Path("experiment").mkdir(exist_ok=True)
+    Path("experiment/mine.yaml").write_text(f"# @package _global_\n{text}\n")
+
+
+def config(*words):
+    return to_dict(job_of(*words).config)
+
+
+@pytest.mark.parametrize("name", loss_files())
+@pytest.mark.parametrize("recipe", ["smoke", "paper", "photos"])
+def test_every_way_to_choose_a_loss_gives_the_same_config(name, recipe):
+    expected, target = config(f"experiment={recipe}", f"loss={name}"), loss_files()[name]
+    assert expected["loss"]["_target_"] == target["loss._target_"]
+    for word in f"loss.name={name}", f"loss._target_={target['loss._target_']}":
+        assert config(f"experiment={recipe}", word) == expected
+    for choice in f"]\nloss: {{name: {name}}}", f", override /loss: {name}]":
+        write_experiment(f"defaults: [{recipe}{choice}")
+        assert config(*MINE) == expected
+
+
+@pytest.mark.parametrize(
+    "choice",
+    ["loss: {name: clip, clip: 0.5}", "defaults: [override /loss: clip]\nloss: {clip: 0.5}"],
+)
+def test_the_users_keys_win_over_the_loss_that_their_file_chooses(choice, wgan):
+    write_experiment(f"{choice}\ntrain: {{lr: 0.125}}")
+    printed = yaml.safe_load(wgan("train", "--cfg", "job", *MINE).output)
+    for found in config(*MINE), printed:
+        assert (found["loss"]["clip"], found["train"]["lr"]) == (0.5, 0.125)
+        assert found["train"]["optimizer"] == "rmsprop"
+    assert config(*MINE, "loss=clip")["train"]["lr"] == 5e-4
+    assert config(*MINE, "loss=r1")["loss"]["_target_"] == "wgan.losses.R1"
+
+
+def test_a_saved_config_keeps_its_values_under_another_loss(train):
+    saved = train("loss=r1", "loss.penalty_weight=2") / ".hydra"
+    assert config("-cp", saved)["loss"] == last(saved.parent)["config"]["loss"]
+    other = config("-cp", saved, "loss.name=r3gan")["loss"]
+    assert (other["_target_"], other["penalty_weight"]) == ("wgan.losses.R3GAN", 2)
+    assert config("-cp", saved, "loss.name=clip")["loss"]["clip"] == 0.01
+    file = saved / "config.yaml"
+    file.write_text(file.read_text().replace("name: r1", "name: lp"))
+    with pytest.raises(UserError, match=r"loss\.name is lp, but loss\._target_ is .*R1"):
+        config("-cp", saved)
+    file.write_text(file.read_text().replace("wgan.losses.R1", "null"))
+    assert config("-cp", saved)["loss"]["_target_"] == "wgan.losses.LipschitzPenalty"
