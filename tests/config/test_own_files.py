@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.harness import job_of, last
+from tests.harness import arguments, job_of, last, net
 from wgan import UserError
 from wgan.config import to_dict
 from wgan.config.source import loss_files
@@ -60,3 +60,40 @@ def test_a_saved_config_keeps_its_values_under_another_loss(train):
         config("-cp", saved)
     file.write_text(file.read_text().replace("wgan.losses.R1", "null"))
     assert config("-cp", saved)["loss"]["_target_"] == "wgan.losses.LipschitzPenalty"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "loss: {_target_: examples.hinge.Hinge, penalty_wieght: 3}",
+            r"loss\.penalty_wieght .*mean penalty_weight",
+        ),
+        ("loss: {margin: 3}", r"loss\.margin .*experiment/mine\.yaml"),
+        ("model: {critic: {_target_: tests.nets.Critic, widht: 3}}", r"model\.critic\.widht"),
+        ("model: {critic: {_target_: tests.nets.Critic, norms: {a: 1}}}", r"model\.critic\.norms"),
+        ("data: {name: dataset, _target_: torchvision.datasets.FakeData, sise: 3}", r"data\.sise"),
+    ],
+)
+@pytest.mark.parametrize("flags", [(), ("-m", "seed=0,1")])
+def test_a_keyword_that_nothing_takes_is_refused(refused, text, message, flags):
+    write_experiment(text)
+    assert len(refused(message, "train", *arguments(*MINE, *flags)).splitlines()) == 1
+
+
+def test_a_keyword_that_conf_knows_or_another_class_takes_is_no_typo(wgan):
+    write_experiment("model: {critic: {_target_: tests.nets.Critic, units: 3}}\nloss: {clip: 0.5}")
+    assert config(*MINE)["loss"]["name"] == "gp"
+    write_experiment("model: {critic: {_target_: examples.my_nets.Critic, width: 3}}")
+    assert config(*MINE, net("critic", "Critic"))["model"]["critic"]["_target_"].startswith("tests")
+    write_experiment("model: {critic: {width: 3}}")
+    both = net("critic", "Critic,examples.my_nets.Critic")
+    assert wgan("train", *arguments(*MINE, "-m", both)).status == 0
+
+
+def test_a_saved_run_may_have_a_keyword_that_nothing_takes(train, wgan):
+    write_experiment("loss: {_target_: examples.hinge.Hinge}")
+    run = train(*MINE)
+    write_experiment("loss: {_target_: examples.hinge.Hinge, margn: 1}")
+    train(*MINE, "resume=auto", "train.iterations=5")
+    assert config("-cp", run / ".hydra", "trust=true")["loss"]["margn"] == 1

@@ -1,4 +1,7 @@
-"""Decides which keywords of a config reach the networks' and the loss's classes."""
+"""Decides which keywords of a config reach the classes that it names."""
+
+from collections.abc import Iterable
+from typing import Any
 
 from wgan import UserError
 from wgan.config import classes
@@ -6,28 +9,57 @@ from wgan.config.provenance import Provenance
 from wgan.config.schema import Config
 
 
-def select_keywords(config: Config, provenance: Provenance) -> Config:
-    """The keywords in conf/ are for our classes. The user's keeps its own defaults."""
-    nodes, chosen = {}, provenance.chosen
+def class_nodes(config: Config) -> dict[str, tuple[str, dict[str, Any]]]:
+    """Return the `_target_` and the keywords of each section that names a class."""
+    nodes = {"loss": (str(config.loss.target), config.loss.keywords)}
     for role in "generator", "critic":
-        node, section = getattr(config.model, role), f"model.{role}"
-        make, shipped = (
-            classes.find(section, node["_target_"]),
-            classes.is_shipped(node["_target_"]),
-        )
-        wanted = classes.accepts if shipped else classes.requires
-        typed = {key.split(".")[2] for key in chosen if key.startswith(f"{section}.")}
-        nodes[role] = {
-            k: v for k, v in node.items() if k in ("_target_", *typed) or wanted(make, k)
-        }
-        for key in nodes[role].keys() - {"_target_"}:
-            if shipped and not classes.accepts(make, key):
-                raise UserError(
-                    f"{section}.{key} is no keyword of {node['_target_']}. "
-                    f"Remove it: '~{section}.{key}'."
-                )
+        keywords = dict(getattr(config.model, role))
+        nodes[f"model.{role}"] = keywords.pop("_target_"), keywords
+    if config.data.target:
+        root = {"root": config.data.root} if config.data.root else {}
+        nodes["data"] = config.data.target, root | (config.data.model_extra or {})
+    return nodes
+
+
+def is_among(key: str, keys: Iterable[str]) -> bool:
+    """Whether `keys` has this key, or a key nested below it."""
+    return any(f"{other}.".startswith(f"{key}.") for other in keys)
+
+
+def select_keywords(config: Config, provenance: Provenance) -> Config:
+    """Drop the keywords that conf/ has for another class, so that a user's keeps its defaults."""
+    nodes = class_nodes(config)
+
+    def selected(section: str) -> dict[str, Any]:
+        target, keywords = nodes[section]
+        return {k: v for k, v in keywords.items() if _is_for(target, section, k, provenance)}
+
+    networks = {
+        role: {"_target_": nodes[f"model.{role}"][0]} | selected(f"model.{role}")
+        for role in ("generator", "critic")
+    }
+    for role, node in networks.items():
+        _require_accepted(f"model.{role}", node)
     loss = config.loss
-    ours = not classes.is_shipped(str(loss.target)) and "loss.penalty_weight" not in chosen
-    if ours and not classes.requires(classes.find("loss", str(loss.target)), "penalty_weight"):
-        loss = loss.replace(penalty_weight=None)
-    return config.replace(model=config.model.replace(**nodes), loss=loss)
+    if not classes.is_shipped(str(loss.target)):  # a shipped loss ignores what it does not take
+        fixed = {"name": loss.name, "_target_": loss.target, "tuned": loss.tuned, "clip": loss.clip}
+        loss = loss.model_validate({"penalty_weight": None} | fixed | selected("loss"))
+    return config.replace(model=config.model.replace(**networks), loss=loss)
+
+
+def _is_for(target: str, section: str, keyword: str, provenance: Provenance) -> bool:
+    key, make = f"{section}.{keyword}", classes.find(section, target)
+    if is_among(key, provenance.chosen):
+        return True
+    if classes.is_shipped(target) or not is_among(key, provenance.set_by("shipped")):
+        return classes.accepts(make, keyword)
+    return classes.requires(make, keyword)
+
+
+def _require_accepted(section: str, node: dict[str, Any]) -> None:
+    target = node["_target_"]
+    for keyword in node.keys() - {"_target_"} if classes.is_shipped(target) else ():
+        if not classes.accepts(classes.find(section, target), keyword):
+            raise UserError(
+                f"{section}.{keyword} is no keyword of {target}. Remove it: '~{section}.{keyword}'."
+            )

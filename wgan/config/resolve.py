@@ -39,7 +39,7 @@ def resolve(
     _require_consent(config, request, paths)  # before the lines below import any class
 
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
-        for key, reason in unused_keys(config, provenance.typed).items():
+        for key, reason in unused_keys(config, provenance, new_run=not saved).items():
             raise UserError(f"{key} has no effect: {reason}. Leave it out.")
     if not saved:
         config = select_keywords(config, provenance)
@@ -63,11 +63,11 @@ def resolve(
     )
 
 
-def unused_keys_of_trial(request: Request) -> dict[str, str]:
-    """Return the typed keys that have no effect in a sweep's new trial, each with the reason."""
+def unused_keys_of_trial(request: Request, new_sweep: bool) -> dict[str, str]:
+    """Return the keys that have no effect in a sweep's trial, each with the reason."""
     config = parse(request.values)
     _require_consent(config, request, RunPaths(request.folder))
-    return unused_keys(config, request.provenance.typed)
+    return unused_keys(config, request.provenance, new_run=new_sweep)
 
 
 def _new_config(request: Request, sweep_values: dict[str, Any]) -> tuple[Config, list[str]]:

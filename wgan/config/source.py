@@ -78,11 +78,15 @@ def shipped_defaults() -> dict[str, Any]:
 
 
 def loss_files() -> dict[str, dict[str, Any]]:
-    """Return the values of each file in conf/loss/ by dotted key."""
+    return group_files("loss")
+
+
+def group_files(group: str) -> dict[str, dict[str, Any]]:
+    """Return each file of a group in conf/ by name, with its values by dotted key."""
     found = {}
-    for path in sorted(CONF.glob("loss/*.yaml")):
-        file = FileConfigSource("main", f"file://{CONF}").load_config(f"loss/{path.stem}")
-        prefix = "" if file.header.get("package") == "_global_" else "loss."
+    for path in sorted(CONF.glob(f"{group}/*.yaml")):
+        file = FileConfigSource("main", f"file://{CONF}").load_config(f"{group}/{path.stem}")
+        prefix = "" if file.header.get("package") == "_global_" else f"{group}."
         found[path.stem] = flatten(as_dict(cast(DictConfig, file.config), resolve=False), prefix)
     return found
 

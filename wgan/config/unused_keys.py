@@ -1,15 +1,51 @@
-"""Keys that have no effect beside the others. Typed on the command line, they are refused."""
+"""Finds the keys that have no effect in a config, so that they can be refused."""
 
-from collections.abc import Collection, Iterator
+import difflib
+import inspect
+from collections.abc import Iterator
 
 from wgan.config import classes
+from wgan.config.keywords import class_nodes, is_among
+from wgan.config.provenance import SHIPPED, ConfigFile, Provenance
 from wgan.config.schema import Config
+from wgan.config.source import group_files
+from wgan.config.validate import keys
 
 
-def unused_keys(config: Config, typed: Collection[str]) -> dict[str, str]:
-    """Those of `typed` that do nothing in this config, each with the reason. It imports classes."""
-    reasons = dict(_by_value(config)) | dict(_by_class(config, typed))
-    return {key: reasons[key] for key in sorted(typed) if key in reasons}
+def unused_keys(config: Config, provenance: Provenance, new_run: bool) -> dict[str, str]:
+    """Return each typed key without effect, with the reason. This imports the config's classes.
+
+    In a new run, a keyword in a file counts too if no class takes it and conf/ does not know it.
+    """
+    unused = {key: reason for key, reason in _by_value(config) if key in provenance.typed}
+    for section, (target, keywords) in class_nodes(config).items():
+        make = classes.find(section, target)
+        for keyword in (k for k in keywords if not classes.accepts(make, k)):
+            key, reason = f"{section}.{keyword}", f"{target} has no such keyword"
+            for close in difflib.get_close_matches(keyword, inspect.signature(make).parameters, 1):
+                reason += f" (did you mean {close}?)"
+            if is_among(key, provenance.typed):
+                unused[key] = reason
+            elif new_run and (file := _file_with_typo(section, target, keyword, provenance)):
+                unused[key] = f"{file.name}.yaml sets it, but {reason}"
+    return dict(sorted(unused.items()))
+
+
+def _file_with_typo(
+    section: str, target: str, keyword: str, provenance: Provenance
+) -> ConfigFile | None:
+    """Return the file that sets this keyword, unless it could be meant for another class."""
+    key, group = f"{section}.{keyword}", section.partition(".")[0]
+    for file in provenance.files:
+        its_target = file.values.get(f"{section}._target_")
+        is_meant = its_target == target or (file.owner == "user" and not its_target)
+        if is_meant and file.owner != "run" and is_among(key, file.values):
+            known = [name for name, _ in keys()]
+            for name, values in group_files(group).items():
+                if name in SHIPPED[group] and f"{group}/{name}" != file.name:
+                    known += values
+            return None if is_among(key, known) else file
+    return None
 
 
 def _by_value(config: Config) -> Iterator[tuple[str, str]]:
@@ -33,19 +69,3 @@ def _by_value(config: Config) -> Iterator[tuple[str, str]]:
         for key in "range", "skip_corrupt":
             if getattr(data, key):
                 yield f"data.{key}", f"{data.name} is a fixed set of 8-bit images"
-
-
-def _by_class(config: Config, typed: Collection[str]) -> Iterator[tuple[str, str]]:
-    loss, data, model = config.loss, config.data, config.model
-    nodes = {
-        "model.generator": (model.generator["_target_"], model.generator.keys() - {"_target_"}),
-        "model.critic": (model.critic["_target_"], model.critic.keys() - {"_target_"}),
-        "loss": (loss.target, {"penalty_weight", "clip", *(loss.model_extra or ())}),
-        "data": (data.target, {"root", *(data.model_extra or ())} if data.target else set()),
-    }
-    for section, (target, keywords) in nodes.items():
-        for key in typed:
-            keyword = key.removeprefix(f"{section}.").partition(".")[0]
-            is_keyword = key.startswith(f"{section}.") and keyword in keywords
-            if is_keyword and not classes.accepts(classes.find(section, str(target)), keyword):
-                yield key, f"{target} has no such keyword"

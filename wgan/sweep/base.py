@@ -21,7 +21,7 @@ def base_values(request: Request) -> dict[str, Any]:
     sweep, current = request.folder.parent, current_base(request)
     with files.locked(sweep):
         # A command that was refused before any trial began does not bind the next one.
-        stored = _read(sweep / BASE_FILE) if _has_trials(sweep) else {}
+        stored = _read(sweep / BASE_FILE) if has_trials(sweep) else {}
         if current.keys() - stored.keys():
             stored = current | stored
             _write(sweep, stored)
@@ -30,7 +30,7 @@ def base_values(request: Request) -> dict[str, Any]:
 
 def adopt_older_sweep(sweep: Path) -> None:
     """A sweep of wgan 0.2 has its base config only in multirun.yaml, which Hydra replaces."""
-    if not (_has_trials(sweep) and (sweep / "multirun.yaml").is_file()):
+    if not (has_trials(sweep) and (sweep / "multirun.yaml").is_file()):
         return
     with files.locked(sweep):
         if not (sweep / BASE_FILE).exists():
@@ -42,7 +42,7 @@ def adopt_older_sweep(sweep: Path) -> None:
                 _write(sweep, {BASE: values})
 
 
-def _has_trials(sweep: Path) -> bool:
+def has_trials(sweep: Path) -> bool:
     return any(sweep.glob(f"[0-9]*/{SAVED}/config.yaml"))
 
 

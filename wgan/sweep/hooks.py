@@ -20,7 +20,7 @@ from wgan.config.command import Command, quoted
 from wgan.config.loader import compose
 from wgan.config.request import Request, is_numbered
 from wgan.config.values import key_of
-from wgan.sweep.base import BASE_FILE, adopt_older_sweep
+from wgan.sweep.base import BASE_FILE, adopt_older_sweep, has_trials
 from wgan.system import console, errors, files, stop
 from wgan.system.cluster import is_first_rank
 
@@ -56,7 +56,7 @@ class Hooks(Callback):
         try:
             _check_sweeper(self.command, config.hydra)
             _check_folder(self.command, config, folder)  # now, before Hydra replaces its files
-            _check_effect(self.command)
+            _check_effect(self.command, new_sweep=not has_trials(folder))
             adopt_older_sweep(folder)
         except UserError as error:
             errors.fail(error)
@@ -156,7 +156,7 @@ def _check_folder(command: Command, config: DictConfig, folder: Path) -> None:
         )
 
 
-def _check_effect(command: Command) -> None:
+def _check_effect(command: Command, new_sweep: bool) -> None:
     """A typed key is refused if no trial uses it."""
     from wgan.config.resolve import unused_keys_of_trial  # late, since it imports torch
 
@@ -166,7 +166,7 @@ def _check_effect(command: Command) -> None:
             request = Request.of(command, words)
             if request.resume not in (None, "auto"):
                 return  # the trials get their configs from saved runs
-            found = unused_keys_of_trial(request)
+            found = unused_keys_of_trial(request, new_sweep)
         except UserError:
             return  # which that trial reports
         idle = found if idle is None else {key: idle[key] for key in idle if key in found}
