@@ -97,3 +97,34 @@ def test_a_saved_run_may_have_a_keyword_that_nothing_takes(train, wgan):
     write_experiment("loss: {_target_: examples.hinge.Hinge, margn: 1}")
     train(*MINE, "resume=auto", "train.iterations=5")
     assert config("-cp", run / ".hydra", "trust=true")["loss"]["margn"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "words"),
+    [
+        ("config.yaml", "_target_: null", ()),
+        ("loss/gp.yaml", "_target_: wgan.losses.GradientPenalty", ()),
+        ("loss/gp.yaml", "_target_: wgan.losses.GradientPenalty", ("loss=gp",)),
+    ],
+)
+def test_a_keyword_beside_a_target_in_conf_reaches_its_class(conf, name, old, words):
+    if name == "config.yaml":
+        conf.edit(name, "penalty_weight: 2.0", "penalty_weight: 7.0")
+    more = "\npenalty_weight: 7.0" * (name != "config.yaml")
+    conf.edit(name, old, f"_target_: examples.hinge.Hinge{more}")
+    conf.edit("model/sharp.yaml", "wgan.networks.WideCritic", "tests.nets.Defaults")
+    found = config(*words)
+    assert (found["loss"]["name"], found["loss"]["penalty_weight"]) == ("examples.hinge.Hinge", 7)
+    assert found["model"]["critic"]["filters"] == 32
+    conf.edit("model/sharp.yaml", "norm: none", "nrom: none")
+    with pytest.raises(UserError, match=r"model\.critic\.nrom has no effect: model/sharp\.yaml"):
+        config(*words)
+
+
+def test_a_loss_named_in_conf_keeps_the_keys_beside_it(conf):
+    conf.edit("config.yaml", "name: gp", "name: r1")
+    conf.edit("config.yaml", "penalty_weight: 2.0", "penalty_weight: 7.0")
+    assert [config()["loss"][key] for key in ("_target_", "penalty_weight")] == [
+        "wgan.losses.R1",
+        7,
+    ]

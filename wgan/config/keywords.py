@@ -51,7 +51,10 @@ def _is_for(target: str, section: str, keyword: str, provenance: Provenance) -> 
     key, make = f"{section}.{keyword}", classes.find(section, target)
     if is_among(key, provenance.chosen):
         return True
-    if classes.is_shipped(target) or not is_among(key, provenance.set_by("shipped")):
+    its_files = [f for f in provenance.files if f.values.get(f"{section}._target_") == target]
+    beside_target = any(is_among(key, file.values) for file in its_files)
+    is_default = is_among(key, provenance.set_by("shipped"))
+    if classes.is_shipped(target) or beside_target or not is_default:
         return classes.accepts(make, keyword)
     return classes.requires(make, keyword)
 

@@ -94,11 +94,10 @@ def _new_config(request: Request, sweep_values: dict[str, Any]) -> tuple[Config,
 def _require_consent(config: Config, request: Request, paths: RunPaths) -> None:
     """A class that only a saved run names needs `trust=true`. The user's own naming is consent."""
     if not config.trust:
-        given, provenance = flatten(request.values), request.provenance
-        own = provenance.typed | provenance.set_by("user")
+        given, saved = flatten(request.values), request.provenance.set_by("run")
         targets = classes.targets(to_dict(config)).items()
         classes.require_trust(
-            {key: target for key, target in targets if key not in own or given.get(key) != target},
+            {key: target for key, target in targets if key in saved or given.get(key) != target},
             paths.checkpoint or request.command.path,
             "trust=true",
         )
