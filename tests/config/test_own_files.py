@@ -128,3 +128,30 @@ def test_a_loss_named_in_conf_keeps_the_keys_beside_it(conf):
         "wgan.losses.R1",
         7,
     ]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        (),
+        (
+            net("generator", "TanhGenerator"),
+            net("critic", "Dropping"),
+            "loss._target_=examples.hinge.Hinge",
+        ),
+    ],
+)
+def test_resume_auto_lists_the_keys_that_keep_their_saved_values(train, conf, words):
+    run = train(*words, "resume=auto")
+    train(*words, "resume=auto", "train.iterations=5")
+    assert "keeps its saved value" not in (run / "train.log").read_text()
+    conf.edit("config.yaml", "lr: 4.0e-3", "lr: 1.0e-3")
+    conf.edit("model/sharp.yaml", "latent_size: 14", "latent_size: 9")
+    train(*words, "resume=auto", "train.iterations=6")
+    assert [
+        line for line in (run / "train.log").read_text().splitlines() if "keeps its" in line
+    ] == [
+        "train.lr keeps its saved value 0.004, though the config files now say 0.001",
+        "model.latent_size keeps its saved value 14, though the config files now say 9",
+    ]
+    assert last(run)["config"]["train"]["lr"] == 4e-3

@@ -41,6 +41,8 @@ def resolve(
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
         for key, reason in unused_keys(config, provenance, new_run=not saved).items():
             raise UserError(f"{key} has no effect: {reason}. Leave it out.")
+    if saved and request.resume == "auto":
+        notes += resume.differences_from_files(request, config)
     if not saved:
         config = select_keywords(config, provenance)
         explicit |= provenance.typed if request.swept is None else frozenset()

@@ -1,10 +1,13 @@
 """The config of a resumed run: the saved one, with what the user asks for now on top."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from wgan import UserError
+from wgan.config import classes
 from wgan.config.job import RunPaths
+from wgan.config.keywords import select_keywords
 from wgan.config.provenance import Provenance
 from wgan.config.request import Request
 from wgan.config.schema import Config
@@ -96,6 +99,25 @@ def changes(saved: dict[str, Any], config: Config) -> dict[str, str]:
         for key, (old, new) in pairs.items()
         if key not in NOT_INHERITED and old != new
     }
+
+
+def differences_from_files(request: Request, config: Config) -> list[str]:
+    """Return a line for the log for each key whose saved value a new run would not get."""
+    values = with_absolute_paths(request.values)
+    with suppress(UserError):  # the command alone may not make a whole config
+        values = to_dict(fresh := parse(values))
+        if classes.targets(values) == classes.targets(to_dict(config)):  # so they have consent
+            values = to_dict(select_keywords(fresh, request.provenance))
+    kept, now = flatten(to_dict(config)), flatten(values)
+    # The probes and the data fill these in, so the files say nothing about them.
+    found = ["model.pixel_range"]
+    found += [key for key in ("parallel.micro_batch", "data.range") if now.get(key) is None]
+    return [
+        f"{key} keeps its saved value {as_typed(old)}, "
+        f"though the config files now say {as_typed(new)}"
+        for key in kept | now
+        if (old := kept.get(key, ABSENT)) != (new := now.get(key, ABSENT)) and key not in found
+    ]
 
 
 def is_recipe(key: str) -> bool:
