@@ -88,4 +88,4 @@ hydra:
   run:
     dir: outputs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
-    dir: outputs/sweep_${now:%Y-%m-%d_%H-%M-%S}
+    dir: outputs/sweep_${now:%Y-%m-%d_%H-%M-%S_%f}

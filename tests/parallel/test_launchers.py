@@ -157,6 +157,18 @@ def test_a_schedulers_signal_saves_and_the_requeued_job_goes_on(srun, train):
     assert gap(state(train(*EXACT, total, folder="whole")), state("run")) == 0
 
 
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_sweep_of_several_ranks_leaves_one_folder(srun, stopped):
+    tasks = srun("-m", "seed=0,1", *["train.iterations=1e6"] * stopped)
+    if stopped:
+        tasks[0].wait_for("ITER 2:")
+        for task in tasks:
+            task.popen.terminate()
+    assert [task.result().status for task in tasks] == [143 * stopped] * 2
+    (sweep,) = Path("outputs").iterdir()
+    assert summary(sweep / "0")["devices"] == 2
+
+
 def test_a_rank_that_is_stuck_in_a_step_ends_every_task(srun):
     for task in srun(*ENDLESS, "parallel.timeout=4", net("critic", "Deadlocking")):
         result = task.result()

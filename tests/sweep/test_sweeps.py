@@ -1,8 +1,11 @@
+import itertools
 import json
 import re
 import shutil
 import signal
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -316,3 +319,15 @@ def test_rank_names_finished_runs_without_final_figures(wgan, train):
 def test_large_figures_have_no_exponent(capsys):
     print_table([(0.09214, 4.2249, 7540.2, 9999.7, 10131.4)])
     assert capsys.readouterr().out.split() == ["0.09214", "4.225", "7540", "10000", "10131"]
+
+
+def test_two_sweeps_in_one_second_get_two_folders(wgan, monkeypatch):
+    ticks = itertools.count()
+    clock = SimpleNamespace(now=lambda: datetime(2027, 1, 1, microsecond=next(ticks)))
+    monkeypatch.setattr("hydra.core.utils.datetime", clock)
+    for seed in 0, 1:
+        assert wgan("train", *arguments("-m", f"seed={seed}")).status == 0
+    assert [last(sweep / "0")["config"]["seed"] for sweep in sorted(Path("outputs").iterdir())] == [
+        0,
+        1,
+    ]

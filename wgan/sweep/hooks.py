@@ -94,7 +94,7 @@ def watching(command: Command) -> Iterator[None]:
     finally:
         if Hooks.sweep and Hooks.submitted and stopped:
             _say_once("The submitted jobs are still running. On SLURM, scancel stops them.")
-        elif Hooks.sweep and Hooks.finishable and (stopped or stop.received()):
+        elif Hooks.sweep and Hooks.finishable and is_first_rank() and (stopped or stop.received()):
             folder = shlex.quote(quoted(f"hydra.sweep.dir={Hooks.sweep}"))
             _say_once(f"To finish the grid, add to the same overrides: resume=auto {folder}")
         elif Hooks.sweep and Hooks.new_sweep and not any(Hooks.sweep.glob("*/")):
