@@ -72,6 +72,18 @@ def test_nothing_is_written_through_a_link_to_a_file(train, wgan):
     assert contents("mine") == before and "mine" not in (run / "train.log").read_text()
 
 
+@pytest.mark.parametrize("name", ["sweep/0/samples", "sweep/0/.hydra", "sweep/0"])
+def test_no_folder_but_checkpoints_may_be_a_link(wgan, refused, name):
+    words = ("-m", "seed=0", "resume=auto", "hydra.sweep.dir=sweep")
+    assert wgan("train", *arguments(*words)).status == 0
+    Path(name).rename("mine")
+    Path(name).symlink_to(Path("mine").resolve())
+    Path("mine/0000005.png").write_text("mine")
+    before = contents("mine")
+    refused(f"{name} is a link", "train", *arguments(*words, "train.iterations=5"))
+    assert contents("mine") == before
+
+
 def test_linked_folders_of_ones_own_work(train, wgan):
     Path("disk/checkpoints").mkdir(parents=True), Path("disk/outputs/run").mkdir(parents=True)
     Path("outputs").symlink_to("disk/outputs")

@@ -28,6 +28,7 @@ Summary = dict[str, Any]
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.checkpoints = path, path / "checkpoints"
+        self.samples = path / "samples"
         self.last, self.best = self.checkpoints / "last.pt", self.checkpoints / "best.pt"
         self.log_file, self.summary_file = path / "train.log", path / "summary.json"
         self.config_file, self.overrides_file = (
@@ -100,8 +101,8 @@ class RunFolder:
         self, config: Config, overrides: tuple[str, ...], iteration: int, parent: "RunFolder | None"
     ) -> events.Events:
         """The first write of a start that goes on from `iteration`, perhaps of `parent`'s run."""
-        if self.config_file.parent.is_symlink():
-            raise UserError(f"{self.config_file.parent} is a link. Put a copy in its place.")
+        for folder in self.config_file.parent, self.samples:
+            require_no_link(folder)
         # All is read first, so that a damaged file is refused with the others as they were.
         earlier = [word for word in (parent or self).read_overrides() if word not in overrides]
         curves = events.up_to((parent or self).path, iteration, settings=parent is None)
@@ -125,7 +126,7 @@ class RunFolder:
     def write_picture(self, iteration: int | None, png: bytes) -> None:
         """Samples at that iteration, or real images."""
         replace(
-            self.path / "samples" / ("real.png" if iteration is None else f"{iteration:07d}.png"),
+            self.samples / ("real.png" if iteration is None else f"{iteration:07d}.png"),
             png,
         )
 
@@ -186,6 +187,15 @@ class RunFolder:
         if self.path.is_dir() and any(RunFolder(path).holds_run() for path in self.path.iterdir()):
             return f"Give one of the runs in {self.path}, which `wgan rank` lists"
         return "Give a run folder or a checkpoint"
+
+
+def require_no_link(folder: Path) -> None:
+    """In somebody else's run or sweep, a link could lead to a folder of the user's own files."""
+    if folder.is_symlink():
+        raise UserError(
+            f"{folder} is a link, and a run writes nothing outside its folder but checkpoints. "
+            "Put a copy in the link's place."
+        )
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

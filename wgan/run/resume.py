@@ -9,12 +9,14 @@ from wgan.config.job import RunPaths
 from wgan.config.request import Request
 from wgan.parallel.context import DistributedContext
 from wgan.run.checkpoint import Checkpoint
-from wgan.run.folder import RunFolder, read_checkpoint
+from wgan.run.folder import RunFolder, read_checkpoint, require_no_link
 
 
 def run_paths(request: Request) -> RunPaths:
     """A run continues in its folder only from its newest checkpoint, and otherwise in a new one."""
     folder = request.folder
+    if request.swept is not None:
+        require_no_link(folder)
     if request.resume is None:
         return RunPaths(folder)
     if request.resume == "auto":
