@@ -5,6 +5,7 @@ import re
 import resource
 import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -199,6 +200,18 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
     assert re.search(r"cannot write .*\.pt.*Free some space", result.output)
     assert before == contents(run / "checkpoints")
     assert summary(run)["status"] == "interrupted"
+
+
+@pytest.mark.parametrize("room", [0, 1000, 1_000_000])
+def test_a_sweep_on_a_full_disk_says_so(room):
+    result = subprocess.run(
+        [*TRAIN, *arguments("-m", "seed=0,1")],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1 and "Free some space" in result.stderr, result.stderr
+    assert "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize("blocked", ["samples/0000008.png", "checkpoints/best.pt"])

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from wgan import UserError
 from wgan.system import cluster, console, stop
-from wgan.system.files import obstacle
+from wgan.system.files import DISK_FULL, obstacle
 
 DIVERGED = 3  # the exit status
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
@@ -37,6 +37,8 @@ def explain(error: BaseException) -> str:
         if cause := obstacle(error):
             return f"{cause}."
         return f"{error.filename}: {error.strerror}. Check the path, its permissions and the disk."
+    if isinstance(error, OSError) and error.errno in DISK_FULL:  # a failed write names no file
+        return f"cannot write: {error.strerror}. Free some space, or choose another folder."
     return "an exception was raised:\n" + "".join(traceback.format_exception(error)).rstrip()
 
 

@@ -12,9 +12,10 @@ from filelock import FileLock
 
 from wgan import UserError
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 ADVICE: dict[int | None, str] = {
     **dict.fromkeys([errno.EISDIR, errno.ENAMETOOLONG], "Choose another name"),
-    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space"),
+    **dict.fromkeys(DISK_FULL, "Free some space"),
 }
 
 
