@@ -1,6 +1,5 @@
 """`data=array`: a .npy file, or a .npz with `images` and perhaps `labels`."""
 
-import zipfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -58,17 +57,22 @@ def _open(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
                     "it as numpy.savez(path, images=..., labels=...)."
                 )
             return found[name], _labels(path, found)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (UserError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # on a damaged file, NumPy and zipfile raise many kinds
         raise UserError(
-            f"{path} is not a whole array of numbers ({str(error).partition('. ')[0]}). Pickles "
-            "are not read: stack the images, and write them with numpy.save."
+            f"{path} is not a whole array of numbers ({str(error).partition('. ')[0]}). If it is "
+            "damaged, copy it again. Pickles are not read: stack the images, and write them with "
+            "numpy.save."
         ) from None
 
 
 def _labels(path: Path, archive: Any) -> np.ndarray | None:
     try:
         labels = archive.get("labels")
-    except ValueError:
+    except ValueError as error:
+        if "pickle" not in str(error):
+            raise
         raise UserError(
             f"the labels in {path} are Python objects, and pickles are not read. "
             "Save them as labels.astype(int) or labels.astype(str)."

@@ -33,7 +33,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
         if root.is_dir():
             files: dict[Name, File] = {_name(p.relative_to(root).parts): p for p in _walk(root, ())}
         elif root.is_file() and zipfile.is_zipfile(root):
-            files = _members(opened.enter_context(zipfile.ZipFile(root)))
+            files = _members(opened.enter_context(_open_zip(root)))
         else:
             raise UserError(
                 f"data.root: {root} is not a folder or a whole .zip. Give one that holds your "
@@ -100,6 +100,13 @@ def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
             yield from _walk(path, (*above, real))
 
 
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(path)
+    except Exception as error:  # on a damaged file, zipfile raises many kinds
+        raise UserError(f"data.root: {path} is damaged ({error}). Copy or zip it again.") from None
+
+
 def _members(archive: zipfile.ZipFile) -> dict[Name, File]:
     names = {
         entry.filename: _posix(entry.filename) for entry in archive.infolist() if not entry.is_dir()
@@ -131,7 +138,7 @@ def _listed_labels(file: File) -> dict[Name, Any] | None:
         if isinstance(labels, list) and not all(isinstance(pair, list) for pair in labels):
             return None
         return {_posix(path): label for path, label in dict(labels).items()}
-    except (ValueError, TypeError, AttributeError) as error:
+    except Exception as error:  # from json, or from zipfile for a damaged archive
         raise UserError(
             f'{file} cannot be read ({error}). It must hold {{"labels": [["a/0.png", 3], ...]}}. '
             "Mend or remove it."
