@@ -2,6 +2,7 @@ import gc
 import io
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -84,6 +85,19 @@ def train(wgan):
         return Path(folder).resolve()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def shared_run(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared") / "run"
+
+
+@pytest.fixture
+def finished(train, shared_run):
+    """What `train()` would leave in the folder `run`, copied from a run that tests share."""
+    if not (shared_run / "summary.json").exists():
+        train(folder=shared_run)
+    return shutil.copytree(shared_run, Path("run").resolve())
 
 
 @pytest.fixture

@@ -83,3 +83,21 @@ def test_a_config_of_ones_own_may_name_the_run_folder(wgan):
         wgan("train", "--cfg", "job", *arguments()).output + "hydra: {run: {dir: mine}}\n"
     )
     assert wgan("train", "-cp", ".").status == 0 and summary("mine")["status"] == "finished"
+
+
+@pytest.mark.parametrize("depth", [40, 90, 5000])
+@pytest.mark.parametrize("brackets", ["[]", "{}"])
+def test_a_deeply_nested_config_is_a_short_error(finished, refused, depth, brackets):
+    opening = brackets[0] + "a: " * (brackets == "{}")
+    nested = opening * depth + "1" + brackets[1] * depth
+    write_experiment(f"loss: {{extra: {nested}}}")
+    refused("mine.yaml is nested", "train", *arguments(*MINE))
+    refused("nested", "train", *arguments(f"+loss.extra={nested}"))
+    for name in "config", "overrides":
+        (finished / ".hydra" / f"{name}.yaml").write_text(nested)
+        refused(f"{name}.yaml is (nested|damaged)", "rank", finished)
+
+
+def test_a_config_that_contains_itself_is_a_short_error(refused):
+    write_experiment("loss: &loss {extra: *loss}")
+    refused("mine.yaml is", "train", *arguments(*MINE))

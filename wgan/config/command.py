@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from wgan import UserError
 from wgan.config.hydra_errors import plain_errors
 from wgan.config.source import (
     CONF,
+    MAX_DEPTH,
     PATH_KEYS,
     read_values,
     shipped_defaults,
@@ -85,6 +87,12 @@ class Command:
 
 
 def parse_overrides(words: Sequence[str]) -> list[Override]:
+    for word in words:
+        depths = accumulate((char in "[{") - (char in "]}") for char in word)
+        if max(depths, default=0) > MAX_DEPTH:
+            raise UserError(
+                f"{key_of(word)} is nested more than {MAX_DEPTH} levels deep. Flatten it."
+            )
     with plain_errors():
         return OverridesParser.create().parse_overrides(list(words))
 
@@ -101,7 +109,7 @@ def quoted(word: str) -> str:
     def read(text: str) -> Any:
         return OverridesParser.create().parse_overrides([f"key={text}"])[0]
 
-    with suppress(HydraException):
+    with suppress(HydraException, RecursionError):
         parsed = read(value)
         parts = value.split(",") if parsed.is_sweep_override() else [value]
         if parsed.is_sweep_override() and ("(" in value or "'" in value or '"' in value):

@@ -28,6 +28,10 @@ def plain_errors(overrides: Sequence[str] = ()) -> Iterator[None]:
         raise UserError(
             f"cannot read '{error.override}'. Write KEY=VALUE, such as train.lr=1e-3."
         ) from None
+    except RecursionError:  # anchors and interpolations can nest beyond a file's own depth
+        raise UserError(
+            "the config is nested too deeply, or contains itself. Flatten it."
+        ) from None
     except MissingConfigException as error:
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if extra := PLUGINS.get(f"{group}/{name}"):

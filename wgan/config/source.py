@@ -16,6 +16,7 @@ from wgan.config.values import flatten
 _PACKAGE = Path(__file__).parent.parent
 # Inside the package when installed from a wheel, and beside it in a clone.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+MAX_DEPTH = 20  # of lists and dicts in a config
 SAVED = ".hydra"  # the folder of a run's config
 PATH_KEYS = ("data.root", "resume", "init", "log.feature_model", "hydra.run.dir", "hydra.sweep.dir")
 PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # a group's file has no more of a key
@@ -30,10 +31,11 @@ class FileConfigSource(file_config_source.FileConfigSource):
             text = path.read_text("utf-8-sig")
             if "\0" in text:
                 raise UnicodeError
+            require_shallow(text, path)
             config: Any = OmegaConf.create(text)
         except UnicodeError:
             raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except (yaml.YAMLError, AssertionError) as error:
+        except (yaml.YAMLError, AssertionError, RecursionError) as error:
             raise UserError(" ".join(f"{path} is not valid YAML: {error}".split())) from None
         header, values = self._get_header_dict(text), OmegaConf.to_container(config)
         if isinstance(values, dict):
@@ -45,6 +47,16 @@ class FileConfigSource(file_config_source.FileConfigSource):
             if is_saved(path):
                 config, header = _as_plain_values(config), {"package": "_global_"}
         return ConfigResult(self.provider, f"file://{self.path}", config, header)
+
+
+def require_shallow(text: str | bytes, path: Path) -> None:
+    """Refuse YAML that would overflow the stack of OmegaConf, whose operations are recursive."""
+    depth = 0
+    for event in yaml.parse(text):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise UserError(f"{path} is nested more than {MAX_DEPTH} levels deep. Flatten it.")
 
 
 def is_saved(path: Path) -> bool:

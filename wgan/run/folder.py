@@ -91,7 +91,7 @@ class RunFolder:
     def read_overrides(self) -> list[str]:
         """Those of every start of the run, oldest first."""
         path = self.overrides_file
-        with suppress(yaml.YAMLError):
+        with suppress(yaml.YAMLError, RecursionError):
             found = yaml.safe_load(path.read_bytes()) or [] if path.is_file() else []
             if isinstance(found, list) and all(isinstance(override, str) for override in found):
                 return found

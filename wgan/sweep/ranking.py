@@ -13,6 +13,7 @@ import yaml
 
 from wgan import UserError
 from wgan.config import flatten, parse, to_dict
+from wgan.config.source import require_shallow
 from wgan.config.validate import SHIPPED_LOSSES
 from wgan.config.values import key_of
 from wgan.run.folder import RunFolder, Summary
@@ -34,10 +35,11 @@ class Run:
     def read(cls, folder: RunFolder) -> "Run":
         typed = [key_of(word) for word in folder.read_overrides()]
         try:
-            values = yaml.safe_load(folder.config_file.read_bytes())
+            require_shallow(text := folder.config_file.read_bytes(), folder.config_file)
+            values = yaml.safe_load(text)
             config = flatten(values)
             summary = {"status": "unfinished"} | (folder.read_summary() or {})
-        except (ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
+        except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
             raise UserError(
                 f"{folder.path} has a damaged summary.json or .hydra/ ({error}). "
                 "Mend it, or move it away."
