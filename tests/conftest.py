@@ -93,7 +93,7 @@ def shared_run(tmp_path_factory):
 
 
 @pytest.fixture
-def finished(train, shared_run):
+def run(train, shared_run):
     """What `train()` would leave in the folder `run`, copied from a run that tests share."""
     if not (shared_run / "summary.json").exists():
         train(folder=shared_run)

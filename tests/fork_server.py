@@ -160,6 +160,8 @@ if __name__ == "__main__":
         importlib.import_module(module)
     with suppress(ImportError):  # a broken package fails in the test, where it is seen
         importlib.import_module("wgan.start")
+        importlib.import_module("wgan.cli.train")
+    importlib.import_module("hydra.core.plugins").Plugins.instance()  # which imports each plugin
     gc.freeze()
     gc.enable()
     _run(_serve(socket.socket(fileno=os.dup(0))))

@@ -37,6 +37,7 @@ from wgan.verify import compare, first_gradients, trace_run
 ROOT = Path(__file__).parent.parent
 TRAIN = (sys.executable, ROOT / "train.py")
 TORCHRUN = (sys.executable, "-m", "torch.distributed.run")
+FRESH_PYTHON = ("env", sys.executable)  # not from the fork server, which has imported wgan
 SHORT = (
     "device=cpu",
     "threads=1",

@@ -34,9 +34,9 @@ def test_a_run_finishes_and_exits_with_0(unread, mode):
     assert result.returncode == 0
 
 
-def test_a_finished_run_exits_with_0_again(unread, train, monkeypatch):
+def test_a_finished_run_exits_with_0_again(unread, run, monkeypatch):
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    assert unread(*TRAIN, f"resume={train()}").returncode == 0
+    assert unread(*TRAIN, f"resume={run}").returncode == 0
 
 
 def test_a_diverged_run_keeps_its_status(unread):
@@ -56,9 +56,9 @@ def test_a_sweep_goes_on_without_a_word(unread, kind):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_report_ends_without_a_word(unread, train, monkeypatch, unbuffered):
+def test_a_report_ends_without_a_word(unread, run, monkeypatch, unbuffered):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
-    result = unread(*WGAN, "rank", train(), stderr=subprocess.PIPE)
+    result = unread(*WGAN, "rank", run, stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (0, b"")
 
 

@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageSequence
 
 import wgan as package
-from tests.harness import wait_until, write_images
+from tests.harness import FRESH_PYTHON, wait_until, write_images
 
 CLASSES = ("cat", "dog", "émeu")
 
@@ -27,11 +27,11 @@ def conditional(train):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_stopped_sample_leaves_the_earlier_file_and_no_other(train, start, number):
+def test_a_stopped_sample_leaves_the_earlier_file_and_no_other(run, start, number):
     out = Path("out/a.npz")
     out.parent.mkdir()
     out.write_text("earlier")
-    command = (sys.executable, "-m", "wgan", "sample", train(), "--out", out, "--count", "1e7")
+    command = (sys.executable, "-m", "wgan", "sample", run, "--out", out, "--count", "1e7")
     # The tests may run in the background or under nohup, where a signal is ignored.
     process = start(*command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
     wait_until(lambda: sum(path.stat().st_size for path in out.parent.iterdir()) > 1e5)
@@ -41,8 +41,8 @@ def test_a_stopped_sample_leaves_the_earlier_file_and_no_other(train, start, num
     assert list(out.parent.iterdir()) == [out] and out.read_text() == "earlier"
 
 
-def test_a_folder_that_cannot_be_finished_holds_no_half_image(train, start):
-    command = (sys.executable, "-m", "wgan", "sample", train(), "--out", "folder")
+def test_a_folder_that_cannot_be_finished_holds_no_half_image(run, start):
+    command = (sys.executable, "-m", "wgan", "sample", run, "--out", "folder")
     result = start(
         *command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
     ).result()
@@ -50,8 +50,7 @@ def test_a_folder_that_cannot_be_finished_holds_no_half_image(train, start):
     assert not list(Path("folder").iterdir())
 
 
-def test_every_output_holds_the_same_images(train, wgan):
-    run = train()
+def test_every_output_holds_the_same_images(run, wgan):
     for out in "a.npz", "a.png", "folder":
         assert wgan("sample", run, "--out", out, "--count", "3e2", "--seed", 4).status == 0
     images = np.load("a.npz")["images"]
@@ -68,8 +67,8 @@ def test_every_output_holds_the_same_images(train, wgan):
     assert np.array_equal(np.asarray(Image.open("a.png"))[2:30, 32:60], images[1, ..., 0])
 
 
-def test_a_walk_is_smooth_and_closed(train, wgan):
-    assert wgan("sample", train(), "--out", "walk.gif", "--count", 4).status == 0
+def test_a_walk_is_smooth_and_closed(run, wgan):
+    assert wgan("sample", run, "--out", "walk.gif", "--count", 4).status == 0
     with Image.open("walk.gif") as gif:
         frames = np.stack([np.array(f.convert("L"), float) for f in ImageSequence.Iterator(gif)])
     steps = abs(frames - np.roll(frames, 1, 0)).mean((1, 2))
@@ -90,8 +89,7 @@ def test_classes_by_name_or_number_and_a_row_for_each(conditional, wgan, refused
     refused("Give one of cat, dog, émeu", "sample", conditional, "--out", "a.png", "--label", 3)
 
 
-def test_refusals(train, refused):
-    run = train()
+def test_refusals(run, refused):
     refused("must end in .png", "sample", run, "--out", "a.jpg")
     refused("count must be", "sample", run, "--out", "a.png", "--count", 0)
     refused("at most .* .npz", "sample", run, "--out", "a.gif", "--count", "1e6")
@@ -136,4 +134,4 @@ def test_exports_run_without_this_package(train, conditional, wgan, start):
         model = package.load(run)
         labels = {"labels": model.labels(7, None)} if model.classes else {}
         np.savez(name, latents=next(model.latents(7, 0)), **labels, images=model.sample(7))
-    assert start(sys.executable, "-c", WITHOUT_WGAN, *runs).succeed().count("equal") == 8
+    assert start(*FRESH_PYTHON, "-c", WITHOUT_WGAN, *runs).succeed().count("equal") == 8

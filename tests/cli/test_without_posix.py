@@ -1,8 +1,6 @@
 """Windows lacks these names. This hides them; it does not run on Windows."""
 
-import sys
-
-from tests.harness import arguments
+from tests.harness import FRESH_PYTHON, arguments
 
 PROGRAM = """
 import os, signal, sys
@@ -31,7 +29,7 @@ for words in [
 
 
 def test_all_but_ddp_works_and_that_is_refused(start):
-    output = start(sys.executable, "-c", PROGRAM, *arguments()).succeed()
+    output = start(*FRESH_PYTHON, "-c", PROGRAM, *arguments()).succeed()
     assert [line[-1] for line in output.splitlines() if line.startswith("status")] == [*"000001"], (
         output
     )

@@ -92,13 +92,13 @@ def test_bad_input_is_a_short_error_that_leaves_nothing(refused, overrides, mess
     ("name", "cause"),
     [("notes", "is not a folder. Move it"), ("link", "is a link to gone, which is not.* Restore")],
 )
-def test_what_stands_in_the_way_of_a_folder_is_named(train, refused, name, cause, below):
+def test_what_stands_in_the_way_of_a_folder_is_named(run, refused, name, cause, below):
     Path("notes").write_text("mine")
     Path("link").symlink_to("gone")
     for command in (
         ("train", *arguments(f"hydra.run.dir={name}{below}")),
         ("train", "-m", *arguments(f"hydra.sweep.dir={name}{below}")),
-        ("sample", train(), "--out", f"{name}{below}/digits.png"),
+        ("sample", run, "--out", f"{name}{below}/digits.png"),
     ):
         refused(f"{name} {cause}", *command)
     assert Path("notes").read_text() == "mine" and not Path("gone").exists()
@@ -128,8 +128,7 @@ def test_a_config_file_has_no_groups_to_choose_from(refused, choice):
     refused("this config file has no group.*--cfg job", "train", "-cp", ".", choice)
 
 
-def test_a_saved_config_is_led_to_what_works(train, refused):
-    run = train()
+def test_a_saved_config_is_led_to_what_works(run, refused):
     saved = ("train", "-cp", run / ".hydra")
     refused(r"named 'config'.*outputs/RUN/\.hydra", "train", "-cp", run)
     refused("named 'other'.*--config-name", *saved, "-cn", "other")

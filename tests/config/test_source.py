@@ -87,15 +87,15 @@ def test_a_config_of_ones_own_may_name_the_run_folder(wgan):
 
 @pytest.mark.parametrize("depth", [40, 90, 5000])
 @pytest.mark.parametrize("brackets", ["[]", "{}"])
-def test_a_deeply_nested_config_is_a_short_error(finished, refused, depth, brackets):
+def test_a_deeply_nested_config_is_a_short_error(run, refused, depth, brackets):
     opening = brackets[0] + "a: " * (brackets == "{}")
     nested = opening * depth + "1" + brackets[1] * depth
     write_experiment(f"loss: {{extra: {nested}}}")
     refused("mine.yaml is nested", "train", *arguments(*MINE))
     refused("nested", "train", *arguments(f"+loss.extra={nested}"))
     for name in "config", "overrides":
-        (finished / ".hydra" / f"{name}.yaml").write_text(nested)
-        refused(f"{name}.yaml is (nested|damaged)", "rank", finished)
+        (run / ".hydra" / f"{name}.yaml").write_text(nested)
+        refused(f"{name}.yaml is (nested|damaged)", "rank", run)
 
 
 def test_a_config_that_contains_itself_is_a_short_error(refused):

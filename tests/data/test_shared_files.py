@@ -18,11 +18,11 @@ def own_cache(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
-def test_a_file_system_without_locks_is_named(train, refused, monkeypatch, number):
+def test_a_file_system_without_locks_is_named(train, run, refused, monkeypatch, number):
     def flock(*_):
         raise OSError(number, os.strerror(number))
 
-    run, images = train(), write_images("images")
+    images = write_images("images")
     evaluated = train("data=folder", f"data.root={images}", folder="photos")
     monkeypatch.setattr("fcntl.flock", flock)
     for words in [

@@ -81,13 +81,13 @@ class Payload:
 
 
 @pytest.mark.parametrize("content", [None, {"other": torch.ones(1)}, Payload()])
-def test_bad_weights_are_a_short_error(train, refused, content):
+def test_bad_weights_are_a_short_error(run, refused, content):
     if content is not None:
         torch.save(content, "weights.pth")
     refused(
         "weights cannot be loaded.*--fid-weights",
         "evaluate",
-        train(),
+        run,
         "--fid-weights",
         "weights.pth",
     )

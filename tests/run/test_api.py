@@ -73,12 +73,12 @@ def test_ctrl_c_saves_and_raises_and_the_next_call_goes_on(monkeypatch):
     assert wgan.train(*words).summary["iteration"] == 9
 
 
-def test_the_callers_inference_mode_and_autocast_do_not_reach_the_run(train):
+def test_the_callers_inference_mode_and_autocast_do_not_reach_the_run(train, run):
     with torch.inference_mode(), torch.autocast("cpu"):
         model = wgan.train(*arguments())
         model.critic(torch.zeros(2, 1, 28, 28))
         assert torch.is_inference_mode_enabled() and torch.is_autocast_enabled("cpu")
-    assert gap(state(train()), state(model.run)) == 0
+    assert gap(state(run), state(model.run)) == 0
     images = torch.rand(2, 1, 28, 28, requires_grad=True)
     assert torch.autograd.grad(model.critic(images).sum(), images)[0].any()
 

@@ -105,8 +105,8 @@ def test_a_saved_class_runs_only_with_consent(train, wgan, refused):
     assert wgan("train", f"resume={run}", "train.iterations=6", named).status == 0
 
 
-def test_a_path_through_this_package_is_no_consent(train, refused):
-    saved = last(train())
+def test_a_path_through_this_package_is_no_consent(run, refused):
+    saved = last(run)
     saved["config"]["model"]["generator"] = {"_target_": "wgan.system.files.replace"}
     torch.save(saved, "theirs.pt")
     refused("--trust", "sample", "theirs.pt", "--out", "x.png")
@@ -121,8 +121,8 @@ def test_a_saved_loss_or_critic_needs_consent_only_where_it_runs(train, refused)
         model.critic  # noqa: B018
 
 
-def test_an_unknown_training_key_does_not_keep_a_model_from_being_used(train, wgan, refused):
-    saved = last(run := train())
+def test_an_unknown_training_key_does_not_keep_a_model_from_being_used(run, wgan, refused):
+    saved = last(run)
     saved["config"]["train"]["of_a_later_release"] = saved["config"]["log"]["likewise"] = 1
     torch.save(saved, "later.pt")
     assert torch.equal(package.load("later.pt").sample(2), package.load(run).sample(2))

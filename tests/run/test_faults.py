@@ -79,8 +79,8 @@ def test_a_signal_ends_a_sweep(start, wgan, how):
     assert "None has finished" in wgan("rank", "sweep").output
 
 
-def test_a_grid_from_a_checkpoint_is_not_told_to_resume_without_it(start, train):
-    overrides = ("-m", f"resume={train()}", "train.lr=1e-3,2e-3", *ENDLESS[:2])
+def test_a_grid_from_a_checkpoint_is_not_told_to_resume_without_it(start, run):
+    overrides = ("-m", f"resume={run}", "train.lr=1e-3,2e-3", *ENDLESS[:2])
     process = start(*TRAIN, *arguments(*overrides))
     process.wait_for("ITER 6:").popen.terminate()
     result = process.result()
@@ -137,8 +137,8 @@ def test_a_worker_that_is_slow_outside_a_step_is_waited_for(train):
     assert summary(run)["status"] == "finished" and summary(run)["train_seconds"] > 8
 
 
-def test_the_advice_after_a_typo_is_a_rate_that_worked(train, wgan):
-    result = wgan("train", f"resume={train()}", "train.iterations=50", "train.lr=4000")
+def test_the_advice_after_a_typo_is_a_rate_that_worked(run, wgan):
+    result = wgan("train", f"resume={run}", "train.iterations=50", "train.lr=4000")
     assert result.status == 3 and result.output.endswith(" train.lr=0.004\n"), result.output
 
 
@@ -188,8 +188,7 @@ def test_divergence_stops_the_run_and_saves_nothing_bad(wgan, overrides):
         assert all(t.isfinite().all() for _, t in state_dicts.tensors(torch.load(path)))
 
 
-def test_a_full_disk_leaves_earlier_checkpoints_whole(train, start):
-    run = train()
+def test_a_full_disk_leaves_earlier_checkpoints_whole(run, start):
     before = contents(run / "checkpoints")
 
     def little_room():
@@ -234,8 +233,7 @@ def test_a_resume_makes_up_a_failed_picture_or_evaluation(train, refused, wgan, 
     assert curve("run", "quality/frechet_distance") == curve(whole, "quality/frechet_distance")
 
 
-def test_a_read_only_folder(train, start):
-    run = train()
+def test_a_read_only_folder(run, start):
     run.chmod(0o555)
     # root may write anywhere, unless it gives that right up.
     as_user = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()

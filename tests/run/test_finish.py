@@ -185,8 +185,7 @@ def test_a_run_may_be_cut_to_its_checkpoint(wgan, train):
 
 
 @pytest.mark.parametrize("content", ["{", "[]", '{"iteration": null}'])
-def test_a_damaged_summary_is_replaced_with_a_warning(wgan, train, content):
-    run = train()
+def test_a_damaged_summary_is_replaced_with_a_warning(wgan, run, content):
     expected = summary(run)
     (run / "summary.json").write_text(content)
     assert "summary.json is damaged" in wgan("train", "resume=run").output
@@ -194,8 +193,8 @@ def test_a_damaged_summary_is_replaced_with_a_warning(wgan, train, content):
 
 
 @pytest.mark.parametrize("content", ["[", "7", "[7]"])
-def test_damaged_overrides_are_a_short_error(wgan, train, refused, content):
-    overrides = train() / ".hydra/overrides.yaml"
+def test_damaged_overrides_are_a_short_error(wgan, run, refused, content):
+    overrides = run / ".hydra/overrides.yaml"
     overrides.write_text(content)
     for command in ("train", "resume=run", "train.iterations=5"), ("rank", "run"):
         refused("overrides.yaml is damaged", *command)

@@ -124,8 +124,7 @@ def test_another_experiment_is_refused_and_nothing_changes(train, wgan, refused)
     assert wgan("train", f"resume={run}", "train.iterations=5", f"data.root={moved}").status == 0
 
 
-def test_auto_starts_again_after_a_kill_before_the_first_checkpoint(train):
-    run = train()
+def test_auto_starts_again_after_a_kill_before_the_first_checkpoint(train, run):
     shutil.rmtree(run / "checkpoints")
     assert [step for step, _ in curve(train("resume=auto"), "cost/D")] == [1, 2, 3, 4]
 
@@ -155,8 +154,7 @@ def test_only_the_runs_own_event_files_are_cut(train, monkeypatch, host):
     assert [step for step, _ in curve(run, "cost/D")] == [1, 2, 3, 4, 5]
 
 
-def test_a_damaged_event_file_is_named_unless_all_of_it_goes(train, refused):
-    run = train()
+def test_a_damaged_event_file_is_named_unless_all_of_it_goes(train, run, refused):
     (path,) = run.glob("events.*")
     with path.open("r+b") as file:
         file.seek(12)
@@ -170,8 +168,7 @@ def test_a_damaged_event_file_is_named_unless_all_of_it_goes(train, refused):
 
 
 @pytest.mark.parametrize("damaged", range(3), ids=["overrides", "first events", "second events"])
-def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, refused, damaged):
-    run = train()
+def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, run, refused, damaged):
     train("resume=auto", *EIGHT)
     for path in run.glob("events.*"):
         with path.open("ab") as file:
@@ -186,8 +183,7 @@ def test_a_resume_that_is_refused_for_a_damaged_file_cuts_nothing(train, refused
 
 
 @pytest.mark.parametrize("name", ["checkpoints", "checkpoints/last.pt"])
-def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, refused, name):
-    run = train()
+def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, run, refused, name):
     for numbered in run.glob("checkpoints/0*.pt"):
         numbered.unlink()
     (run / name).rename("unmounted")
@@ -202,8 +198,9 @@ def test_checkpoints_behind_a_dead_link_are_no_reason_to_start_again(train, refu
 
 @pytest.mark.parametrize("intact", [0, 12], ids=["header", "body"])
 @pytest.mark.parametrize("damage", [b"\x7f" * 4, bytes(64)], ids=["garbage", "zeros"])
-def test_damage_amid_the_events_is_refused_and_at_their_end_is_cut(train, refused, damage, intact):
-    run = train()
+def test_damage_amid_the_events_is_refused_and_at_their_end_is_cut(
+    train, run, refused, damage, intact
+):
     (path,) = run.glob("events.*")
     whole = path.read_bytes()
     second = 16 + int.from_bytes(whole[:8], "little")
@@ -232,10 +229,10 @@ def test_the_real_tensorboard_shows_one_curve_and_the_trial(train, wgan, tensorb
     assert "cost/D" in trial
 
 
-def test_a_stray_checkpoint_leaves_its_neighbours_alone(train, wgan):
+def test_a_stray_checkpoint_leaves_its_neighbours_alone(run, wgan):
     Path("checkpoints").mkdir()
     Path("checkpoints/last.pt").write_text("somebody else's")
-    shutil.copy(train() / "checkpoints" / "last.pt", "checkpoints/mine.pt")
+    shutil.copy(run / "checkpoints" / "last.pt", "checkpoints/mine.pt")
     assert wgan("train", "resume=checkpoints/mine.pt", "train.iterations=5").status == 0
     assert Path("checkpoints/last.pt").read_text() == "somebody else's"
     assert [summary(run)["iteration"] for run in Path("outputs").iterdir()] == [5]
@@ -315,8 +312,7 @@ def test_an_edit_of_a_choice_in_the_users_experiment_is_refused(wgan, refused, e
     refused(f"{key}.*another experiment", *words)
 
 
-def test_a_failed_extension_leaves_the_finished_run_to_be_had_again(train, wgan):
-    run = train()
+def test_a_failed_extension_leaves_the_finished_run_to_be_had_again(run, wgan):
     before, costs = state(run), curve(run, "cost/D")
     result = wgan("train", f"resume={run}", "train.iterations=9", "train.lr=1e30", "device=cpu")
     assert result.status == 3

@@ -69,8 +69,7 @@ def thread_counts(wgan, cgroups):
 
 
 @pytest.mark.parametrize("command", [("sample", "--out", "a.npz"), ("evaluate", "--count", 20)])
-def test_using_a_model_keeps_to_a_quota_and_to_a_lower_choice(train, thread_counts, command):
-    run = train()
+def test_using_a_model_keeps_to_a_quota_and_to_a_lower_choice(run, thread_counts, command):
     assert thread_counts(ONE_CORE, 8, *command, run) == {1}
     assert thread_counts(NO_QUOTA, 1, *command, run) == {1}
 

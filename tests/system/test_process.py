@@ -1,9 +1,7 @@
-import sys
-
 import pytest
 import torch
 
-from tests.harness import config_of, gan_of, net
+from tests.harness import FRESH_PYTHON, config_of, gan_of, net
 from wgan.system import process
 
 CPU = torch.device("cpu")
@@ -70,7 +68,7 @@ assert (None,) not in calls
 
 
 def test_importing_and_loading_change_nothing_for_the_process(train, start):
-    start(sys.executable, "-c", UNTOUCHED, train(net("generator", "Generator"))).succeed()
+    start(*FRESH_PYTHON, "-c", UNTOUCHED, train(net("generator", "Generator"))).succeed()
 
 
 @pytest.mark.parametrize(
