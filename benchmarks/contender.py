@@ -1,4 +1,4 @@
-"""One trainer in a process of its own, so that its allocator and its peak memory are its own.
+"""Runs one trainer in its own process, so that its allocator and peak memory are its own.
 
 python -m benchmarks.contender textbook|wgan [KEY=VALUE ...] times one turn for each line of input.
 With -critic after the name, a turn is of the critic's updates alone.
@@ -93,7 +93,7 @@ class Result:
 
 
 def take_turns(contenders: list[str], rounds: int) -> list[Result]:
-    """Time each contender in each round, so that a noisy moment falls on all of them."""
+    """Time every contender in each round, so that the machine's noise affects them all alike."""
     command = [sys.executable, "-m", "benchmarks.contender"]
     pipe = subprocess.PIPE
     processes = [

@@ -43,7 +43,7 @@ class Parts:
         return self._train_to_the_end("ddp")
 
     def tests(self) -> str:
-        """Without a GPU, those of the stand-in accelerator."""
+        """Run the GPU tests, or without a GPU those of the stand-in accelerator."""
         file = "tests/test_gpu.py" if self.device == "cuda" else "tests/parallel/test_stand_in.py"
         return self._code(
             self._run(
@@ -111,7 +111,7 @@ class Parts:
         )
 
     def _run(self, *words: str, interrupt_at: str | None = None) -> str:
-        """`python -m WORDS`, until the part's time is up. Returns its output."""
+        """Run `python -m WORDS` until the part's time is up, and return its output."""
         command, expected = [sys.executable, "-m", *words], 0
         with self.log.open("wb") as log:
             process = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=subprocess.STDOUT)
@@ -137,7 +137,7 @@ class Parts:
 
 
 def check(parts: Parts, names: list[str], write: Callable[[str], None]) -> list[str]:
-    """Returns the names of the parts that failed."""
+    """Run the parts, and return the names of those that failed."""
     failed = []
     for name in names:
         started = time.monotonic()

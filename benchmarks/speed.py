@@ -21,7 +21,7 @@ STYLE, DCGAN = (
     for name in ("stylegan", "dcgan")
 )
 
-# In each group, the first contender is the one that the others are held against.
+# In each group, the first contender is the baseline for the others.
 GROUPS = {
     "default": {"the default: textbook loop": "textbook", "wgan": "wgan"},
     "paper": {"`experiment=paper`: textbook loop": f"textbook {PAPER}", "wgan": f"wgan {PAPER}"},

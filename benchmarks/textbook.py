@@ -14,7 +14,7 @@ from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
 
 
 def stock(layer: nn.Module) -> nn.Module:
-    """The same network from torch's own classes, which flatten in another order."""
+    """Return the same network in torch's own classes, which flatten in another order."""
     if isinstance(layer, ScaledTranspose):
         layer.weight.detach().mul_(layer.lr_multiplier)
         layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]

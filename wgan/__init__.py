@@ -1,6 +1,6 @@
 """WGAN-GP, the same experiment on any number of devices. docs/python.md describes this API.
 
-Everything is imported late: torch takes seconds, and `--help` or a typo needs none of it.
+Imports happen on first use, because torch takes seconds to load and `--help` does not need it.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ __version__ = "0.2.0"
 
 
 class UserError(Exception):
-    """Something the user can put right. The message names the cause and the way out."""
+    """An error that the user can correct. Its message names the cause and what to do."""
 
 
 def train(*overrides: str) -> Model:
@@ -34,7 +34,7 @@ def train(*overrides: str) -> Model:
 def load(
     run: str | PathLike[str], *, trust: bool = False, device: str | torch.device = "cpu"
 ) -> Model:
-    """The model of a run folder or a checkpoint file, or of a sweep's best run.
+    """Load the model of a run folder, of a checkpoint file, or of a sweep's best run.
 
     A class from outside this package is imported only with `trust=True`.
     """

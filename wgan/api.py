@@ -1,4 +1,4 @@
-"""`wgan.train`: a run in the caller's process, which is left as it was found."""
+"""`wgan.train`: one run in the caller's process, whose settings are restored afterwards."""
 
 import signal
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def train(words: Sequence[str]) -> Model:
             raise UserError(explain(error)) from None
         numbers = stop.all_received()
     for number in numbers:
-        if number != signal.SIGINT:  # now that the run is saved, it does what it would have done
+        if number != signal.SIGINT:  # the run is saved, so the signal now has its usual effect
             signal.raise_signal(number)
     if numbers:
         raise KeyboardInterrupt

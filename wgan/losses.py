@@ -1,8 +1,9 @@
-"""The losses. Each is one class with both costs.
+"""The losses. Each is one class with the critic's and the generator's cost, and a file in
+conf/loss/.
 
-A cost takes some samples of the batch, and returns a value for each of them for each of its terms.
-`cost` is minimised, and the critic's other terms are logged. It never calls `backward`, which is
-all that DataParallel and DDP need to be right.
+A cost method takes some samples of the batch, and returns named terms with a value for each sample.
+The term `cost` is minimised, and the critic's other terms are logged. A loss never calls
+`backward`, so it is correct under DataParallel and DDP.
 """
 
 from typing import Protocol
@@ -15,23 +16,26 @@ Terms = dict[str, Tensor]
 
 
 class Critic(Protocol):
-    """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores N."""
+    """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores are N."""
 
     def __call__(self, x: Tensor) -> Tensor:
-        """D(x). Safe to differentiate, for x and for the weights, once or twice."""
+        """Return D(x). It can be differentiated once or twice, for x and for the weights."""
 
     def both(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        """D(a) and D(b), in one pass where that gives the same."""
+        """Return D(a) and D(b), from one pass if that gives the same result."""
 
     def input_gradient(self, x: Tensor) -> Tensor:
-        """∇ₓD(x) for each sample, as a function of the weights."""
+        """Return ∇ₓD(x) for each sample, as a differentiable function of the weights."""
 
     def with_gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """D(x) and ∇ₓD(x) from one pass."""
+        """Return D(x) and ∇ₓD(x) from one pass."""
 
 
 class Loss(nn.Module):
-    """`real` and `fake` are N×C×H×W, in the generator's range. `eps` is N×1×1×1, uniform."""
+    """The base class of all losses.
+
+    `real` and `fake` are N×C×H×W, in the generator's range. `eps` is uniform, N×1×1×1.
+    """
 
     def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:
         raise NotImplementedError("a loss needs a method critic(self, D, real, fake, eps)")

@@ -39,14 +39,14 @@ class UnitGenerator(nn.Module):
 
 
 class UnitCritic(nn.Module):
-    """A critic that takes such pixels."""
+    """A critic that takes pixels in [0, 1], whatever range it was trained in."""
 
     def __init__(
         self, critic: Adapter, pixel_range: tuple[float, float], conditional: bool
     ) -> None:
         super().__init__()
         self.critic, self.pixel_range, self.conditional = critic, pixel_range, conditional
-        for weight in critic.parameters():  # a `view` in its forward needs the stock layout
+        for weight in critic.parameters():  # a `view` in `forward` fails in channels-last
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
@@ -63,7 +63,7 @@ def _check_labels(labels: Tensor | None, conditional: bool) -> None:
 
 
 class Model:
-    """docs/python.md says which of these names are public."""
+    """A trained generator and critic. docs/python.md lists the public attributes."""
 
     def __init__(
         self,
@@ -73,7 +73,7 @@ class Model:
         data: DataInfo,
         slice_size: int | None,
     ) -> None:
-        """`critic` is called when it is first needed, since its class may need consent."""
+        """`critic` builds the critic on first use, because importing its class may need consent."""
         self.generator = UnitGenerator(generator, config.pixel_range, config.conditional).eval()
         self._make_critic, self._shipped = critic, generator.shipped
         self.data, self.latent_size, self.slice_size = data, config.latent_size, slice_size
@@ -86,13 +86,13 @@ class Model:
 
     @cached_property
     def critic(self) -> nn.Module:
-        with torch.inference_mode(False):  # whatever the first caller is in the middle of
+        with torch.inference_mode(False):  # or its weights could never be differentiated
             critic = UnitCritic(self._make_critic(), self.generator.pixel_range, bool(self.classes))
             return critic.to(self.weight).eval()
 
     @property
     def weight(self) -> Tensor:
-        """Any one, for its device and dtype."""
+        """One of the generator's weights, which gives the model's device and dtype."""
         return next(self.generator.parameters())
 
     def to(self, device: torch.device | str) -> Self:
@@ -102,9 +102,11 @@ class Model:
         return self
 
     def sample(self, count: int, seed: int = 0, label: int | str | None = None) -> Tensor:
-        """`count` images, float32 in [0, 1], count×C×H×W. A larger count only adds to them.
+        """Return `count` images, float32 in [0, 1], count×C×H×W. A larger count only appends
+        images.
 
-        `label` is a class's name or number. Without it, a conditional model takes turns.
+        `label` is a class's name or number. Without it, a conditional model cycles through its
+        classes.
         """
         labels = self.labels(count, label)
         return torch.cat(list(self.stream(count, seed, labels)))
@@ -137,14 +139,14 @@ class Model:
             yield torch.from_numpy(source.standard_normal(shape, np.float32))
 
     def stream(self, count: int, seed: int, labels: Tensor | None) -> Iterator[Tensor]:
-        """The images of `sample`, a few at a time."""
+        """Yield the images of `sample` in batches."""
         return self.draw(self.latents(count, seed), labels, seed)
 
     def draw(self, batches: Iterable[Tensor], labels: Tensor | None, seed: int) -> Iterator[Tensor]:
-        """Images on the CPU for each batch of latents. `labels` are those of all batches."""
+        """Yield images on the CPU for each batch of latents. `labels` covers all the batches."""
         weight, start = self.weight, 0
         for latents in batches:
-            # A network that has slices gets whole ones, so that its noise falls on the same images.
+            # Pad to a whole slice, so that an image's noise does not depend on the count.
             rows = torch.arange(self.batch_size if self.slice_size else len(latents)) % len(latents)
             these = None if labels is None else labels[start + rows].to(weight.device)
             with torch.no_grad(), globals_restored([weight.device]):
@@ -155,7 +157,7 @@ class Model:
             start += len(latents)
 
     def critic_gradient(self, images: Tensor, labels: Tensor | None) -> Tensor:
-        """At images in [0, 1], on the CPU. It runs in its slices, or else in small passes."""
+        """Return the critic's gradient at images in [0, 1], on the CPU."""
         weight, size = self.weight, self.slice_size or 2
         parts: list[Tensor] = []
         for start in range(0, len(images), size):

@@ -1,4 +1,4 @@
-"""Opening what a run has saved: a checkpoint file, a run folder, or a sweep's best run."""
+"""Opens the model of a checkpoint file, of a run folder, or of a sweep's best run."""
 
 from contextlib import suppress
 from os import PathLike
@@ -20,7 +20,7 @@ from wgan.system.seeding import globals_restored
 
 
 def locate(run: Path) -> Path:
-    """The checkpoint that `RUN` means."""
+    """Return the checkpoint that a command's `RUN` argument means."""
     if not run.is_dir():
         return run
     folder = RunFolder(run)
@@ -33,7 +33,7 @@ def locate(run: Path) -> Path:
 def open_model(
     run: str | PathLike[str], trust: bool, device: str, consent: str
 ) -> tuple[Model, Checkpoint]:
-    """`consent`: how the caller's user says that they trust the run's classes."""
+    """Load a model. `consent` is the flag that an error suggests for trusting the run's classes."""
     place, path = one_device(device), locate(Path(run).expanduser())
     saved = read_checkpoint(path)
     model = model_of(saved, path, trust, consent).to(place)
@@ -47,7 +47,7 @@ def open_model(
 
 
 def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=True") -> Model:
-    """On the CPU. It reads only what it needs, so no key of training can keep it from opening."""
+    """Build a checkpoint's model on the CPU. Unknown training keys in its config are ignored."""
     try:
         config = schema.ModelConfig.model_validate(saved["config"].get("model"), extra="ignore")
     except ValidationError as error:

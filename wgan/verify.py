@@ -1,4 +1,4 @@
-"""A few iterations with nothing written to disk, and which of those must be the same."""
+"""`wgan verify`'s comparisons: short runs in each layout, which must match a single device's."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -26,7 +26,7 @@ TOLERANCE = 1e-8
 PENALTY_TOLERANCE = 1e-10
 CPU_DEVICES = 3
 
-# Everything that is compared, in the order in which training produced it.
+# Every value that is compared, in the order in which training produced it.
 Trace = dict[str, Tensor]
 
 
@@ -56,7 +56,7 @@ def trace_runs(
 
 
 def first_gradients(trainer: Trainer) -> Trace:
-    """Both networks' gradients on the first batches, before any update."""
+    """Return both networks' gradients on the first batches, before any update."""
     gan, trace = trainer.gan, {}
     batches = {"critic": gan.sampler.for_critic(0, 0), "generator": gan.sampler.for_generator(0)}
     for role, player in gan.players.items():
@@ -70,7 +70,7 @@ def first_gradients(trainer: Trainer) -> Trace:
 @dataclass(frozen=True)
 class Difference:
     largest: float
-    first: str | None  # the first entry that is further off than the tolerance
+    first: str | None  # the first entry that differs by more than the tolerance
 
 
 def compare(expected: Trace, actual: Trace, tolerance: float) -> Difference:
@@ -96,7 +96,7 @@ class Check:
 
 
 class Checks:
-    """The rows of `wgan verify`. They use every GPU, one GPU twice over, or else CPU workers."""
+    """The rows of `wgan verify`. They use every GPU, or one GPU twice, or else CPU workers."""
 
     def __init__(self, job: Job, trainer: Trainer, devices: tuple[torch.device, ...]) -> None:
         """`trainer` supplies the data and the probe result. `devices` are the job's own."""
@@ -119,7 +119,7 @@ class Checks:
         self.one_gpu = len(set(self.indices)) == 1
         self.place = "one GPU" if self.one_gpu else "GPUs" if self.on_gpus else "the CPU"
         self.batch = config.train.batch_size
-        if not self.probe.sliced:  # one that the devices do not divide
+        if not self.probe.sliced:  # choose a batch size that gives uneven shards
             self.batch = max(self.batch, self.count)
             self.batch += self.batch % self.count == 0
         iterations = max(config.train.iterations, ITERATIONS)
@@ -141,7 +141,8 @@ class Checks:
             pair = (self._here(job, first_gradients) for job in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
         if self.config.compile:
-            # Rates that fall at every step, and that float32 holds exactly, as a GPU's graph needs.
+            # These learning rates fall at every step, and are exact in float32, as a CUDA graph
+            # needs.
             rates = {
                 "lr": 2.0 ** math.floor(math.log2(single.config.train.lr)),
                 "generator_lr_factor": 0.5,
@@ -204,7 +205,7 @@ class Checks:
         )
         if self.probe.random:
             self.left_out.append(
-                "The GPU was not held against the CPU, since this run draws random numbers, and "
+                "The GPU was not compared with the CPU, since this run draws random numbers, and "
                 "their generators differ."
             )
         else:
@@ -229,7 +230,10 @@ class Checks:
         return cache(lambda: trace(Trainer(job, data=self.data, probe=self.probe)))
 
     def _in_workers(self, jobs: list[Job]) -> list[Callable[[], Trace]]:
-        """One start of the workers serves all rows. If that fails, each row has its own."""
+        """Trace the jobs in one start of the workers.
+
+        If that fails, each job gets its own start.
+        """
         devices = jobs[0].config.parallel.devices
         count = len(devices) if isinstance(devices, tuple) else self.count
 

@@ -1,4 +1,4 @@
-"""`init`: which of another run's weights start this one."""
+"""`init`: chooses which of another run's weights start this run."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,10 @@ Weights = dict[str, Tensor]  # by names such as critic.0.weight
 
 
 def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]:
-    """And lines for the log. The parent's classes are never imported, so it needs no consent."""
+    """Return the weights, and lines for the log.
+
+    The other run's classes are never imported, so this needs no consent.
+    """
     try:
         parent = read_checkpoint(path := locate(Path(str(config.init))))
     except UserError as error:
@@ -38,14 +41,14 @@ def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]
     if had == has:
         return theirs, notes
 
-    # The weights for classes are those that change with their number.
+    # The class-specific weights are those whose shape changes with the number of classes.
     for_classes = _misfits(weights(has or had), weights((*(has or had), "another")))
     taken: Weights = {}
     for role in ROLES:
         old, new = (
             [n for n in w if n.startswith(role) and n not in for_classes] for w in (theirs, ours)
         )
-        # With and without labels, ours have the same last layers under other names.
+        # A shipped network has the same last layers with and without labels, under other names.
         shipped = classes.is_shipped(getattr(config.model, role)["_target_"])
         pairs = (
             zip(old[::-1], new[::-1], strict=False)
@@ -55,13 +58,13 @@ def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]
         for was, name in pairs:
             if theirs[was].shape == ours[name].shape:
                 taken[name] = theirs[was]
-            elif shipped:  # the first dense layer takes the latent, and then a code
+            elif shipped:  # the first dense layer's inputs are the latent, and then a code
                 taken[name] = ours[name]
                 taken[name][:, : config.model.latent_size] = theirs[was][
                     :, : config.model.latent_size
                 ]
     fresh = ", ".join(sorted(ours.keys() - taken.keys())) or "no weights"
-    return taken, [*notes, f"The classes differ, so these start afresh: {fresh}"]
+    return taken, [*notes, f"The classes differ, so these start from new weights: {fresh}"]
 
 
 def _require_fit(
@@ -75,7 +78,7 @@ def _require_fit(
         raise UserError(
             f"init: these weights of {path} do not fit: {', '.join(sorted(wrong))}. {advice}"
         )
-    for role in ROLES:  # weights of the same shapes may yet mean something else
+    for role in ROLES:  # another class may have weights of the same shapes
         was, target = (
             parent["config"]["model"][role]["_target_"],
             getattr(config.model, role)["_target_"],

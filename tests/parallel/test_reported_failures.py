@@ -181,7 +181,7 @@ def overflow_on_one_rank_then_drift(context, setup):
         check_weights(gan)
     with (
         mock.patch("wgan.parallel.devices.cpu_name", lambda: ["Xeon", "EPYC"][context.rank]),
-        pytest.raises(UserError, match=r"hardware is unlike.*0 has Xeon.*rank 1 has EPYC"),
+        pytest.raises(UserError, match=r"hardware differs.*0 has Xeon.*rank 1 has EPYC"),
     ):
         check_weights(gan)
     return context.gather((*skipped, torch.equal(weight, before)))

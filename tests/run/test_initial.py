@@ -39,7 +39,7 @@ def test_only_the_weights_for_other_classes_start_afresh(train, classes):
     assert fresh[0].endswith("by_class.weight")
     assert (
         len(fresh) == 1
-        and f"start afresh: critic.{fresh[0]}, generator.codes.weight\n"
+        and f"start from new weights: critic.{fresh[0]}, generator.codes.weight\n"
         in (run / "train.log").read_text()
     )
     assert torch.equal(last(run)["critic"]["0.bias"], parent["critic"]["0.bias"])

@@ -14,7 +14,7 @@ from wgan.system.seeding import global_state, seed_globals
 Inputs = tuple[Tensor | None, ...]  # each with a row for each sample
 
 
-Pass = Callable[..., Tensor]  # (module, *inputs) to a row for each sample
+Pass = Callable[..., Tensor]  # maps (module, *inputs) to a row for each sample
 
 
 class AutogradSpy(TorchFunctionMode):
@@ -48,13 +48,13 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Behaviour:
         )
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
-    if global_state() != state:  # the output may not show it yet
+    if global_state() != state:  # the output may not show a draw yet
         behaviour.random = True
         behaviour.reasons.append("draws random numbers")
 
     before = dict(module.named_buffers())
     for name, buffer in subject.named_buffers():
-        # A write counts though it left the value as it was, as a settled spectral norm's does.
+        # A write counts even if the value is unchanged, as in a spectral norm that has converged.
         if name not in before or buffer._version > 1 or not torch.equal(buffer, before[name]):
             behaviour.reasons.append(
                 f"writes {name.removeprefix('network.').removeprefix('loss.')}"
@@ -87,7 +87,7 @@ def _mixes(module: nn.Module, run: Pass, inputs: Inputs, output: Tensor) -> bool
     """Whether a sample's result depends on the other samples in its pass, or on their number."""
     for kept in 0, -1:
         others = tuple(x if x is None else _changed(x, kept) for x in inputs)
-        # In the same place of the same shape, its arithmetic is the same to the last bit.
+        # The kept sample stays at its index in a batch of the same shape, so it rounds the same.
         if not torch.allclose(
             output[kept], outputs_of(module, run, others)[kept], 1e-6, 1e-8, True
         ):
@@ -113,6 +113,6 @@ def reproduces(
 ) -> bool:
     try:
         found = outputs_of(module, run, inputs)
-    except Exception:  # the user's code, which has worked on the first pass
+    except Exception:  # the user's code, which did work on the first pass
         return False
     return bool((found - expected).abs().max() <= share * (expected.abs().max() + 1e-2))

@@ -1,4 +1,4 @@
-"""Checks that keep a run from going wrong silently, and advice that fits their cause."""
+"""Checks during training for divergence, drift and collapse, and the advice for each."""
 
 import zlib
 
@@ -13,9 +13,9 @@ from wgan.model import Model
 from wgan.parallel.devices import hardware
 from wgan.system import state_dicts
 
-EXPLODED = 1e6  # healthy costs stay below the distance between two images, some hundreds at most
+EXPLODED = 1e6  # a healthy cost stays below the distance between two images, a few hundred
 MIN_LOSS_SCALE = 2.0**-10
-COLLAPSE_SAMPLES = 32  # images, for signs of collapse
+COLLAPSE_SAMPLES = 32  # for the check for collapse
 
 
 class Diverged(Exception):
@@ -31,7 +31,7 @@ def check_costs(gan: Gan, costs: dict[str, float]) -> None:
 
 
 def check_weights(gan: Gan) -> None:
-    """Before a save: all ranks hold the same weights, and those are finite. They ask together."""
+    """Check that all ranks hold the same, finite weights. All ranks must call this together."""
     state = dict(state_dicts.tensors(state_dicts.portable(gan.state_dict())))
     if gan.layout.context.world_size > 1:
         sums = {
@@ -47,7 +47,7 @@ def check_weights(gan: Gan) -> None:
                 )
                 if machine != their_machine:
                     raise UserError(
-                        f"the ranks' hardware is unlike, and rounds differently: {fact}. Rank 0 "
+                        f"the ranks' hardware differs, and rounds differently: {fact}. Rank 0 "
                         f"has {machine}, and rank {rank} has {their_machine}. Give all ranks the "
                         "same; under SLURM, --constraint chooses the nodes."
                     )
@@ -64,7 +64,7 @@ def check_weights(gan: Gan) -> None:
 
 
 def collapse(model: Model, data: Dataset) -> str | None:
-    """The plain signs that a run has learnt nothing of use."""
+    """Return a sign that the run has collapsed, or None."""
     labels = model.labels(COLLAPSE_SAMPLES, None)
     fake = torch.cat(list(model.stream(COLLAPSE_SAMPLES, 0, labels)))
     real = (

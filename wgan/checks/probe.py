@@ -1,6 +1,7 @@
-"""Passes through copies of the networks and the loss, which find out how they may be trained.
+"""The probes: trial passes through copies of the networks and the loss, before training.
 
-A mistake in the user's code becomes an error here, before any run folder is written.
+They find out how the user's code can be trained, and turn a mistake in it into an error before any
+run folder is written.
 """
 
 from contextlib import suppress
@@ -68,7 +69,7 @@ def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> Pr
     has_norms = any(batch_norms(getattr(networks, role)) for role in ROLES)
     critic_norms = batch_norms(networks.critic.network)
     for layer in networks.modules():
-        if is_batch_norm(layer):  # it mixes and writes, but the modes take care of it
+        if is_batch_norm(layer):  # the strategies handle BatchNorm themselves, so hide it
             layer.eval().running_mean = torch.zeros(layer.num_features)
             layer.running_var = torch.ones(layer.num_features)
 
@@ -83,7 +84,7 @@ def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> Pr
     found = {
         "generator": examine(networks.generator, Adapter.__call__, (z, labels)),
         "critic": examine(networks.critic, Adapter.__call__, (x, labels)),
-        # With a critic that has no habits of its own.
+        # Probe the loss with a stateless critic, so that any randomness found is the loss's.
         "loss": examine(_with_plain_critic(networks, data), _both_costs, (*pair, None)),
     }
     critic = found["critic"]
@@ -94,7 +95,7 @@ def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> Pr
         run = partial(_critics_gradients, second=differentiates)
         return reproduces(outputs_of(networks, run, (x, labels)), tuned, run, (x, labels), 1e-2)
 
-    # Random numbers fill a tensor in memory order, so the layout would change their places.
+    # Random numbers fill a tensor in memory order, so channels-last would move them.
     channels_last = networks.critic.shipped or (
         not (critic.random or critic.faults) and agrees(True)
     )
@@ -115,7 +116,7 @@ def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> Pr
 def unused_parameters_of(
     role: str, network: Adapter, x: Tensor, y: Tensor | None
 ) -> tuple[str, ...]:
-    """The trainable weights that this input's output does not depend on."""
+    """Return the names of the trainable parameters that this input's output does not depend on."""
     subject = copy_of(network)
     # In a copy, a lambda that has captured `self` still reaches the original's weights.
     both = *subject.network.named_parameters(), *network.network.named_parameters()
@@ -137,8 +138,11 @@ def unused_parameters_of(
 def _sometimes_unused(
     role: str, network: Adapter, two: tuple[Tensor, Tensor | None], count: int
 ) -> tuple[str, ...]:
-    """The weights that one of two samples does not use. They get no decay while unused, so the
-    answer must not depend on `count`: each pass holds copies of one sample."""
+    """Return the parameters that at least one of two samples does not use.
+
+    Unused parameters get no weight decay, so the answer must not depend on `count`. Each pass
+    therefore holds copies of one sample.
+    """
     x, y = two
     missed: list[str] = []
     for rows in [0] * count, [1] * count:
@@ -148,7 +152,7 @@ def _sometimes_unused(
 
 
 class _Saturated(TorchFunctionMode):
-    """Drives tanh and sigmoid to their bounds, where spectral norm undoes larger weights."""
+    """Drives tanh and sigmoid to their bounds, even where spectral norm cancels larger weights."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if args and getattr(func, "__name__", "") in ("tanh", "sigmoid", "hardtanh"):
@@ -158,8 +162,10 @@ class _Saturated(TorchFunctionMode):
 
 @torch.no_grad()
 def output_range(generator: Adapter, z: Tensor, y: Tensor | None) -> tuple[float, float] | None:
-    """(0, 1) or (-1, 1) if its last activation bounds it so. Its first weights may not show that,
-    so it gets others, under which a bounded output is at its bounds."""
+    """Return (0, 1) or (-1, 1) if the generator's last activation bounds its output so, else None.
+
+    The initial weights may not reach the bounds, so a copy is tried with larger ones.
+    """
     subject, low, high = copy_of(generator), torch.inf, -torch.inf
     source = torch.Generator().manual_seed(0)
     for spread in 0.1, 0.3, 1.0, 1.0, 3.0, 3.0, 10.0:
@@ -177,7 +183,9 @@ def output_range(generator: Adapter, z: Tensor, y: Tensor | None) -> tuple[float
 
 @torch.no_grad()
 def _without_zero_weights(networks: Networks) -> Networks:
-    """A copy in which no weight that starts at 0 hides what lies behind it."""
+    """Return a copy with random values for all-zero weights, which would hide the layers before
+    them.
+    """
     subject, source = copy_of(networks), torch.Generator().manual_seed(0)
     for weight in subject.parameters():
         if weight.requires_grad and not weight.any():
@@ -190,7 +198,7 @@ def _both_costs(networks: Networks, *inputs: Any) -> Tensor:
 
 
 def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: bool) -> Tensor:
-    """Its scores, and its weights' gradient, also through a penalty if `second`."""
+    """Return the critic's scores and weight gradients. With `second`, they include a penalty's."""
     D, weights = BoundCritic(networks, y), networks.critic.parameters()
     scores, slope = D.with_gradient(x) if second else (D(x), x)
     trained = [weight for weight in weights if weight.requires_grad]
@@ -201,7 +209,10 @@ def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: 
 
 
 def _with_plain_critic(networks: Networks, data: DataInfo) -> Networks:
-    """Smooth, so that a loss's gradients differ between samples."""
+    """Pair the loss with a small critic.
+
+    It is smooth, so that its gradient differs between samples.
+    """
     pixels = torch.Size(data.shape).numel()
     plain = nn.Sequential(nn.Linear(pixels, 4), nn.Tanh(), nn.Linear(4, 1))
     critic = Adapter(plain, (pixels,), (), shipped=False)

@@ -1,4 +1,4 @@
-"""What the networks and the loss must satisfy. Each check raises an error that names the cure."""
+"""What the networks and the loss must satisfy. A failed check says what to change."""
 
 from collections.abc import Iterator
 from typing import Any, TypeGuard
@@ -20,7 +20,7 @@ from wgan.networks.build import ROLES, Adapter, copy_of, example
 
 
 def batch_norms(network: nn.Module) -> list[str]:
-    """The layers that normalise by the batch's statistics. Frozen ones do not."""
+    """Return the names of the layers that normalise by the batch's statistics."""
     return [name for name, layer in network.named_modules() if is_batch_norm(layer)]
 
 
@@ -85,7 +85,7 @@ def loss_terms(
 def check_loss(
     networks: Networks, config: Config, inputs: tuple[Tensor, Tensor, Tensor], y: Tensor | None
 ) -> bool:
-    """Returns whether the loss takes a gradient of the critic."""
+    """Check the loss's terms, and return whether it takes a gradient of the critic."""
     name, count = f"loss {config.loss.name}", len(inputs[0])
     with AutogradSpy() as in_critic:
         networks.score(inputs[0], y)

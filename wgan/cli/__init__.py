@@ -1,1 +1,1 @@
-"""The command line. Only this layer knows Hydra."""
+"""The command line, with a module for each command."""

@@ -1,4 +1,4 @@
-"""`wgan evaluate`: the quality figures of a run, beside those of real images."""
+"""`wgan evaluate`: a run's quality metrics, beside those of real images."""
 
 import json
 from pathlib import Path

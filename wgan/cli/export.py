@@ -1,4 +1,4 @@
-"""`wgan export`: the generator as a file that needs nothing of this package."""
+"""`wgan export`: writes the generator to a file that works without this package."""
 
 import io
 import logging
@@ -33,7 +33,7 @@ def main(run: Path, trust: bool, out: Path) -> None:
             model.generator, tuple(example.values()), dynamic_shapes=shapes
         )
         content = _as_pt2(program) if suffix == ".pt2" else _as_onnx(program, list(example))
-    except Exception as error:  # a user's class can hold anything, and torch raises many kinds
+    except Exception as error:  # torch.export raises many kinds of error
         cause = str(error).strip().partition("\n")[0]
         raise UserError(
             f"torch cannot export this generator with a free batch size ({cause}). Its forward "
@@ -54,7 +54,7 @@ def _as_pt2(program: torch.export.ExportedProgram) -> bytes:
 
 
 def _as_onnx(program: torch.export.ExportedProgram, inputs: list[str]) -> bytes:
-    # The exporter's remarks are about its own internals.
+    # The exporter's warnings concern only its own internals.
     for name in "torch.onnx", "onnxscript", "onnx_ir":
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

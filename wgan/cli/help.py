@@ -30,7 +30,7 @@ def help_text(usage: str) -> str:
     groups = [
         f"  {group.name}={'|'.join(sorted(path.stem for path in group.glob('*.yaml')))}"
         for group in sorted(CONF.iterdir())
-        if group.is_dir() and group.name != "recipe"  # which `data` and `experiment` choose
+        if group.is_dir() and group.name != "recipe"  # a recipe is chosen by `data` or `experiment`
     ]
     lines = [usage, "", "The keys that people change most, with their defaults on MNIST:"]
     lines += [*map(entry, MOST_USED), "  hydra.run.dir=outputs/TIME\n      the run folder"]

@@ -1,4 +1,4 @@
-"""`wgan COMMAND`: the arguments, and the exit status."""
+"""`wgan COMMAND`: parses the arguments, runs the command, and sets the exit status."""
 
 import argparse
 import atexit
@@ -27,7 +27,7 @@ examples:
 def main(arguments: list[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     console.set_up()
-    atexit.register(gc.freeze)  # or the exit spends a second on collecting torch's modules
+    atexit.register(gc.freeze)  # otherwise the exit spends a second collecting torch's modules
     try:
         # Commands are imported late, since torch takes seconds.
         if arguments[:1] in (["train"], ["verify"]):
@@ -58,7 +58,7 @@ def _command(name: str) -> Callable[..., int | None]:
 
 
 def _whole(text: str) -> int:
-    """1e4 counts as a whole number."""
+    """Parse a whole number, which may be written as 1e4."""
     with suppress(ValueError):
         return int(text)
     with suppress(ValueError):
@@ -108,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     sample.add_argument("--seed", type=_whole, default=0)
     sample.add_argument("--label", help="a class's name or number, for a conditional model")
 
-    evaluate = on_a_run("evaluate", "print quality figures", device="auto")
+    evaluate = on_a_run("evaluate", "print quality metrics", device="auto")
     evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
     evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
     evaluate.add_argument(

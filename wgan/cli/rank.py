@@ -43,7 +43,7 @@ def main(sweeps: list[Path], form: str | None) -> None:
 
 
 def _runs_below(sweeps: list[Path]) -> list[RunFolder]:
-    """Each once, though one of the folders may hold another."""
+    """Return the runs below these folders, each once even if one folder contains another."""
     found = {sweep: RunFolder.below(sweep) for sweep in sweeps}
     runs: dict[Path, RunFolder] = {}
     for folder in (folder for folders in found.values() for folder in folders):
@@ -103,7 +103,7 @@ def _print_table(records: list[dict[str, Any]], keys: list[str], names: list[str
 
 def _print_csv(records: list[dict[str, Any]], keys: list[str], names: list[str]) -> None:
     def text(value: Any) -> Any:
-        """A spreadsheet would run text that begins like a formula."""
+        """Prefix text that a spreadsheet would run as a formula."""
         if value is None or type(value) in (int, float):
             return value
         value = as_typed(value)
@@ -126,14 +126,14 @@ def _print_csv(records: list[dict[str, Any]], keys: list[str], names: list[str])
 
 
 def _setting(value: Any) -> str:
-    """Unrounded."""
+    """Format a config value without rounding it."""
     return (
         "-" if value is None else as_typed(value).removesuffix(".0" if type(value) is float else "")
     )
 
 
 def _spans(numbers: list[int]) -> str:
-    """1,2,3,5 as 1-3,5."""
+    """Format 1, 2, 3, 5 as "1-3,5"."""
     firsts, lasts = ([n for n in numbers if n + step not in numbers] for step in (-1, 1))
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
@@ -142,7 +142,7 @@ def _notes(runs: list[Run], records: list[dict[str, Any]], criterion: str | None
     finished = [run for run in runs if run.summary["status"] == "finished"]
     if criterion is None:
         advice = RESUME if finished else "None has finished."
-        yield f"No run has quality figures, so this order means nothing. {advice}"
+        yield f"No run has quality metrics, so this order means nothing. {advice}"
     for run in finished:
         scored, done = run.summary.get("quality_iteration"), run.summary["iteration"]
         if run.summary.get("collapsed"):
@@ -154,7 +154,7 @@ def _notes(runs: list[Run], records: list[dict[str, Any]], criterion: str | None
     if not ranking.comparable(runs):
         yield (
             "These runs differ in data, log.evaluate_samples or log.feature_model, "
-            "so their figures do not compare."
+            "so their metrics do not compare."
         )
     if any(record["ties_with"] for record in records):
         yield f"ties_with: the rows that cannot be told apart from this one by {criterion}."

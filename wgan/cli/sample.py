@@ -23,7 +23,7 @@ from wgan.system.process import configure_for_use
 WAYPOINTS = 6
 FRAMES_BETWEEN = 12
 FRAME_MILLISECONDS = 80
-# The whole picture is in memory, and for a GIF every frame of it.
+# These formats hold the whole picture in memory, and a GIF all of its frames.
 MAX_PIXELS = {".png": 4e9, ".gif": 4e7}
 MAX_SAMPLES = 10**9
 MAX_ROWS = 100  # with more classes, a grid is square, and by default has one image of each
@@ -47,7 +47,7 @@ def main(
         advice = " A .npz or a folder takes more." if suffix in MAX_PIXELS else ""
         raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{advice}")
     labels = model.labels(count, label)
-    if seed < 0:  # now, before anything is written
+    if seed < 0:  # checked here, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
     if suffix == ".gif":
         _write_animation(out, _walk(model, count, seed, labels, rows))
@@ -90,7 +90,7 @@ def _write_animation(out: Path, frames: Iterator[Image.Image]) -> None:
 def _write_array(
     out: Path, batches: Iterator[Tensor], shape: tuple[int, ...], labels: Tensor | None
 ) -> None:
-    """What `numpy.savez` would write, without holding the images in memory."""
+    """Write what `numpy.savez` would, without holding all the images in memory."""
     with replacing(out) as file, zipfile.ZipFile(file, "w") as archive:
         with archive.open("images.npy", "w", force_zip64=True) as entry:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
@@ -120,7 +120,7 @@ def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
 def _walk(
     model: Model, count: int, seed: int, labels: Tensor | None, rows: int | None
 ) -> Iterator[Image.Image]:
-    """A grid in which each cell travels a loop through its own latents."""
+    """Yield the frames of a grid in which each cell interpolates through a loop of latents."""
     stops = torch.cat(list(model.latents(WAYPOINTS * count, seed))).split(count)
     for here, there in zip(stops, stops[1:] + stops[:1], strict=True):
         for frame in range(FRAMES_BETWEEN):

@@ -11,5 +11,5 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 def number_text(value: float) -> str:
-    """Four digits, and no exponent for the five-digit distances of barely trained models."""
+    """Format with four digits, but without an exponent for the large distances of early models."""
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -63,7 +63,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _run(check: Check) -> str | None:
-    """Print the check's row, and return what went wrong."""
+    """Run a check and print its row. Return what went wrong, or None."""
     try:
         difference = compare(check.expected(), check.actual(), check.tolerance)
         largest = f"{difference.largest:.1e}" if difference.largest else "0"

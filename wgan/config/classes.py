@@ -1,4 +1,4 @@
-"""The user's own classes: networks, losses and data sets, named by a config's `_target_`."""
+"""Imports and builds the classes that a config's `_target_` names: networks, losses, data sets."""
 
 import importlib
 import inspect
@@ -29,7 +29,7 @@ def is_shipped(target: str) -> bool:
 
 
 def targets(values: Mapping[str, Any]) -> dict[str, str]:
-    """Each class that a config names, by its key."""
+    """Return each `_target_` of a config by its dotted key."""
     flat = flatten(values)
     return {key: flat[key] for key in TARGET_KEYS if flat.get(key)}
 
@@ -44,7 +44,7 @@ def require_trust(named: Mapping[str, str], source: Path, consent: str) -> None:
 
 
 def find(section: str, target: str) -> Callable[..., Any]:
-    """Import `target`, from an installed module or the working folder. `section`: as `loss`."""
+    """Import `target` from an installed module or the working folder. `section` is for errors."""
     key, (module, _, name) = f"{section}._target_", target.rpartition(".")
     if not is_shipped(target) and str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
@@ -67,7 +67,7 @@ def find(section: str, target: str) -> Callable[..., Any]:
 
 
 def accepts(make: Callable[..., Any], keyword: str) -> bool:
-    # A module without an __init__ of its own has torch's, which shows **kwargs and takes none.
+    # A module without its own __init__ inherits torch's, which declares **kwargs but takes none.
     if getattr(getattr(make, "__init__", None), "__module__", None) == "torch.nn.modules.module":
         return False
     parameters = inspect.signature(make).parameters.values()
@@ -88,7 +88,7 @@ def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]
     keywords = accepted(make, offered)
     try:
         made = make(**keywords)
-    except UserError as error:  # a shipped class names the keyword
+    except UserError as error:  # a shipped class's message begins with the keyword
         raise UserError(f"{section}.{error}") from None
     except Exception as error:  # the user's code
         raise UserError(

@@ -39,8 +39,8 @@ class Command:
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
         for flag in "path", "name", "dir":
             parser.add_argument(f"--config-{flag}")
-        parser.add_argument("--local-rank", "--local_rank")  # also in the launcher's environment
-        # Given -cp as an option, argparse would take Hydra's -c for its abbreviation.
+        parser.add_argument("--local-rank", "--local_rank")  # the launcher's environment has it too
+        # If -cp were declared, argparse would take Hydra's -c for an abbreviation of it.
         short = {"-cp": "--config-path", "-cn": "--config-name", "-cd": "--config-dir"}
         words = [re.sub(r"^-c[pnd](?==|$)", lambda found: short[found[0]], word) for word in words]
         try:
@@ -98,7 +98,7 @@ def parse_overrides(words: Sequence[str]) -> list[Override]:
 
 
 def quoted(word: str) -> str:
-    """A path stays text, also with accents or brackets, and if it looks like a number."""
+    """Quote a path in an override, so that Hydra reads it as text, and never as a number."""
     key, _, value = word.partition("=")
     if key_of(word) not in PATH_KEYS or key.startswith("~"):
         return word

@@ -44,7 +44,7 @@ def plain_errors(overrides: Sequence[str] = ()) -> Iterator[None]:
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__
         if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.full_key:
-            # It names the first part that is missing, which may be a whole section.
+            # Hydra names only the first missing part of the key, which may be a whole section.
             typed = (key for key in map(key_of, overrides) if key.startswith(f"{cause.full_key}."))
             raise unknown_key(next(typed, cause.full_key)) from None
         raise UserError(" ".join(f"{error} {f'({cause})' if cause else ''}".split())) from None

@@ -1,26 +1,26 @@
-"""Every config key, with what it means and what it allows. The defaults are in conf/.
+"""Every config key, with its meaning and its allowed values. The defaults are in conf/.
 
-A default here is something else: the value of a saved config that lacks the key. So a new key
-gets as its default here whatever runs did before it existed, and needs no checkpoint format.
+A default in this file is only for saved configs that lack the key. So give a new key the value that
+runs had before it existed. It then needs no new checkpoint format.
 """
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
-# Far above real use. A typo past them would fill the machine before it failed.
+# These limits are far above real use. A typo beyond them would exhaust the machine's memory.
 MAX_DEVICES = 64
 MAX_BATCH = 131_072
 TIMEOUT_SECONDS = 120.0
 
 
 def key(meaning: str, **field: Any) -> Any:
-    """`title` words what the key allows, where its type does not."""
+    """Declare a key. A `title` describes its allowed values, if its type does not."""
     return Field(description=meaning, **field)
 
 
 def _whole(value: Any) -> Any:
-    """1e4 counts as a whole number."""
+    """Convert a float such as 1e4 to a whole number."""
     return int(value) if type(value) is float and value.is_integer() else value
 
 
@@ -56,7 +56,7 @@ Network = Annotated[
     _require(lambda node: isinstance(node.get("_target_"), str)),
 ]
 Gpus = Annotated[tuple[Natural, ...], _require(lambda gpus: 0 < len(gpus) == len(set(gpus)))]
-# One number where the sides are equal, so that equal sizes are equal configs.
+# A square size becomes one number, so that equal sizes give equal configs.
 Size = Annotated[tuple[Side, Side], AfterValidator(lambda s: s[0] if s[0] == s[1] else s)]
 
 
@@ -64,18 +64,20 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", serialize_by_alias=True)
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values, which are not checked."""
+        """Return a copy with other values, which are not validated."""
         return self.model_copy(update=changes)
 
 
 class Open(Section):
-    """A section whose further keys are keywords for the user's class."""
+    """A section whose extra keys are keywords for the class that it names."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class ParallelConfig(Section):
-    name: Literal["single", "dp", "ddp"] = key("the mode; choose it with parallel=NAME")
+    name: Literal["single", "dp", "ddp"] = key(
+        "the parallel strategy; choose it with parallel=NAME"
+    )
     devices: Annotated[int, _between(1, MAX_DEVICES), Whole] | Gpus | Literal["free"] | None = key(
         "devices on this node. null: 1 for single, else every GPU, or 2 CPU workers. "
         "free: one GPU that no other such run holds",
@@ -93,7 +95,7 @@ class ParallelConfig(Section):
 
 
 class TrainConfig(Section):
-    iterations: Count = key("generator updates in all")
+    iterations: Count = key("the total number of generator updates")
     batch_size: Annotated[int, _between(1, MAX_BATCH), Whole] = key(
         "the global batch, over all devices"
     )
@@ -104,21 +106,27 @@ class TrainConfig(Section):
         "muon: orthogonalised steps for matrices, else Adam"
     )
     lr: Positive = key("the learning rate")
-    generator_lr_factor: Positive = key("the generator's rate over lr", default=1.0)
+    generator_lr_factor: Positive = key(
+        "the generator's learning rate, as a multiple of lr", default=1.0
+    )
     betas: tuple[BelowOne, BelowOne] = key(
         "Adam's betas; under muon, for biases and thin layers",
         title="two numbers from 0 to below 1",
     )
-    weight_decay: NotNegative = key("weights shrink by lr times this; not under rmsprop")
-    decay: Share = key("the last share of the run, over which the rate falls linearly towards 0")
+    weight_decay: NotNegative = key(
+        "each step shrinks the weights by lr times this; not under rmsprop"
+    )
+    decay: Share = key(
+        "the last share of the run, over which the learning rate falls linearly to 0"
+    )
     settle: Share = key(
-        "the share of lr at which decay stops lowering the critic's rate; from there the "
+        "the share of lr at which decay stops lowering the critic's learning rate; from there the "
         "generator's falls with the cube of the iterations left. 0: both fall linearly to 0",
         default=0.0,
     )
-    average: BelowOne = key("decay of the generator's moving average; 0: no averaging")
+    average: BelowOne = key("the decay of the generator's EMA, which samples come from; 0: no EMA")
     average_span: Annotated[Number, Field(gt=0, le=1)] = key(
-        "the average looks back over at most about this share of the run so far",
+        "the EMA averages over at most about this share of the run so far",
         title="a number above 0, and at most 1",
         default=0.1,
     )
@@ -153,12 +161,14 @@ class LossConfig(Open):
 
 
 class ModelConfig(Section):
-    generator: Network = key("class and keywords; norm is none, group or batch")
-    critic: Network = key("likewise; norm may also be spectral, and batch only without a penalty")
+    generator: Network = key("the generator's class and keywords; norm is none, group or batch")
+    critic: Network = key(
+        "the critic's class and keywords; norm is none, group, spectral, or without a penalty batch"
+    )
     latent_size: Annotated[int, _between(1, 65_536), Whole] = key("the length of a latent")
     conditional: Flag = key("train on the labels, to draw a chosen class")
     pixel_range: Annotated[tuple[Number, Number], _require(lambda r: r in ((0, 1), (-1, 1)))] = key(
-        "what the generator puts out; found by trying it, if it ends in a sigmoid or a tanh",
+        "the generator's output range; detected automatically if it ends in a sigmoid or a tanh",
         title="[0,1] or [-1,1]",
     )
 
@@ -182,7 +192,7 @@ class DataConfig(Open):
         title="a side from 16 to 256, or [height,width]",
     )
     channels: Annotated[int, Field(strict=True), _require(lambda c: c in (1, 3))] = key(
-        "grey or colour; likewise", title="1 or 3"
+        "1 for grey, 3 for colour; not for mnist and fashion_mnist", title="1 or 3"
     )
     range: Annotated[tuple[Number, Number], _require(lambda r: r[0] < r[1])] | None = key(
         "the values that are black and white, in images of more than 8 bits and in floats. "
@@ -190,19 +200,19 @@ class DataConfig(Open):
         title="[low,high] with low below high, or null",
         default=None,
     )
-    skip_corrupt: Flag = key("list unreadable images and go on without them")
+    skip_corrupt: Flag = key("list unreadable images and continue without them")
 
 
 class LogConfig(Section):
     every: Count = key("iterations between logged costs")
     sample_every: Natural = key("iterations between sample grids; 0: none")
     evaluate_every: Natural | Literal["auto"] = key(
-        "iterations between quality figures; 0: none. auto: a ninth of the run, with fewer samples "
+        "iterations between quality metrics; 0: none. auto: a ninth of the run, with fewer samples "
         "until the end",
         title="a whole number of at least 0, or auto",
     )
     evaluate_samples: Annotated[int, _between(10), Whole] = key(
-        "the most samples that the quality figures use"
+        "the most samples that the quality metrics use"
     )
     feature_model: Text = key("the Hugging Face model, or its folder, that scores all but MNIST")
     gradients: Flag = key("keep a running average of each channel's gradient")
@@ -215,7 +225,9 @@ class CheckpointConfig(Section):
 
 class CudaConfig(Section):
     tf32: Flag = key("let float32 products round to TF32, which is quicker; off in exact mode")
-    autotune: Flag = key("let cuDNN time its algorithms, so that a run does not repeat; likewise")
+    autotune: Flag = key(
+        "let cuDNN time its algorithms, so that a run is not reproducible; off in exact mode"
+    )
 
 
 class Config(Section):
@@ -227,16 +239,16 @@ class Config(Section):
     log: LogConfig
     checkpoint: CheckpointConfig
     cuda: CudaConfig
-    seed: Natural = key("the first weights and every draw follow from it")
+    seed: Natural = key("the seed of the initial weights and of every random draw")
     device: Literal["auto", "cpu", "cuda", "mps"] = key("auto: a GPU if there is one")
-    precision: Literal["fp32", "fp64", "bf16", "fp16"] = key("of the arithmetic")
+    precision: Literal["fp32", "fp64", "bf16", "fp16"] = key("the precision of the arithmetic")
     threads: Annotated[int, _between(1, 1024), Whole] | None = key(
-        "for each worker. null: the cores, shared out",
+        "CPU threads for each worker. null: an equal share of the cores",
         title="a whole number from 1 to 1,024, or null",
     )
     compile: Flag = key("run a whole iteration as one graph, in single and ddp")
     resume: Text | None = key(
-        "a run folder or checkpoint, or auto: go on if hydra.run.dir holds one",
+        "a run folder or checkpoint, or auto: resume if hydra.run.dir holds a run",
         title="a run folder, a checkpoint, auto, or null",
     )
     init: Text | None = key(

@@ -1,4 +1,4 @@
-"""How Hydra reads a config file here: as people save it, and a run's own as plain values."""
+"""Reads config files for Hydra: the user's as editors save them, and a run's as plain values."""
 
 import os
 import re
@@ -14,16 +14,16 @@ from wgan import UserError
 from wgan.config.values import flatten
 
 _PACKAGE = Path(__file__).parent.parent
-# Inside the package when installed from a wheel, and beside it in a clone.
+# conf/ is inside the package in a wheel, and beside it in a clone.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 MAX_DEPTH = 20  # of lists and dicts in a config
 SAVED = ".hydra"  # the folder of a run's config
 PATH_KEYS = ("data.root", "resume", "init", "log.feature_model", "hydra.run.dir", "hydra.sweep.dir")
-PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # a group's file has no more of a key
+PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # as written in a group's file
 
 
 class FileConfigSource(file_config_source.FileConfigSource):
-    """It has the stock class's name, or Hydra would refuse it that class's scheme."""
+    """Hydra's file source with our reading. Hydra requires it to have the stock class's name."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
@@ -64,7 +64,7 @@ def is_saved(path: Path) -> bool:
 
 
 def _as_plain_values(config: DictConfig) -> DictConfig:
-    """A run's config may be anybody's. These keys, and interpolations, make Hydra run things."""
+    """Strip a saved config of everything that makes Hydra run code, since it may be anybody's."""
     values = cast(dict[str, Any], OmegaConf.to_container(config))
     kept = {key: value for key, value in values.items() if key not in ("hydra", "defaults")}
     return OmegaConf.create(_literal(kept) | {"trust": False, "resume": None})
@@ -75,7 +75,7 @@ def _literal(value: Any) -> Any:
         return {key: _literal(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_literal(item) for item in value]
-    # Backslashes before it are doubled, or they would undo the one that is added.
+    # Escape each interpolation. Backslashes before it are doubled, or they would undo the escape.
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

@@ -54,9 +54,9 @@ def _by_value(config: Config) -> Iterator[tuple[str, str]]:
         yield "train.betas", "RMSprop has no betas"
         yield "train.weight_decay", "RMSprop runs without weight decay"
     if not train.decay and train.settle:
-        yield "train.settle", "with train.decay=0 the rate never falls"
+        yield "train.settle", "with train.decay=0 the learning rate never falls"
     if not train.average:
-        yield "train.average_span", "train.average=0 turns the average off"
+        yield "train.average_span", "train.average=0 turns the EMA off"
     if (
         config.model.conditional
         and generator.get("modes")

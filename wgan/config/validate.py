@@ -1,4 +1,4 @@
-"""Plain dicts to a checked `Config`, with errors in the user's words, and back."""
+"""Validates plain dicts into a `Config`, with errors that name the key and its allowed values."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -36,12 +36,12 @@ def parse(values: Mapping[str, Any]) -> Config:
 
 
 def to_dict(section: Section) -> dict[str, Any]:
-    """Only dicts, lists and scalars, as YAML and checkpoints hold them."""
+    """Convert to dicts, lists and scalars, as YAML files and checkpoints hold them."""
     return section.model_dump(mode="json", warnings=False)
 
 
 def keys(section: type[Section] = Config, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Each dotted key of the schema, with its field."""
+    """Yield each dotted key of the schema, with its field."""
     for name, field in section.model_fields.items():
         if field.description is None:
             yield from keys(cast(Any, field.annotation), f"{prefix}{name}.")
@@ -89,7 +89,7 @@ def unknown_key(key: str) -> UserError:
 
 
 def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError:
-    """`place` is pydantic's, and may go on past the key, into a list or a union."""
+    """Reword a pydantic error. Its `place` may continue past the key, into a list or a union."""
     fields, key = dict(keys()), ""
     for name in place:
         key = f"{key}.{name}".lstrip(".")
@@ -103,9 +103,9 @@ def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError
             is_gpu = key == "device" and str(values).startswith("cuda:")
             hint = f" For that GPU, write parallel.devices=[{values[5:]}]." if is_gpu else ""
             return UserError(f"{key} must be {allowed(fields[key])}, not {values!r}.{hint}")
-    if key in RECIPE_GROUPS and isinstance(values, Mapping):  # where Hydra puts a file's keys
+    if key in RECIPE_GROUPS and isinstance(values, Mapping):  # a file without that header
         return UserError(f"the first line of the {key}'s file must be: # @package _global_")
-    # Hydra takes model=NAME for a value where there is no such group.
+    # Without a `model` group, Hydra takes model=NAME for a plain value.
     if kind != "model_type" or key == "model":
         return unknown_key(key)
     advice = f"Write {key}.name={values}" if f"{key}.name" in fields else "--help lists them"
@@ -129,7 +129,7 @@ def _with_class(loss: LossConfig) -> LossConfig:
 
 
 def _check_together(config: Config) -> None:
-    """Values that are fine alone, but not with each other."""
+    """Refuse values that are valid alone, but not in combination."""
     data, parallel = config.data, config.parallel
     if data.model_extra and not data.target:
         raise unknown_key(f"data.{next(iter(data.model_extra))}")

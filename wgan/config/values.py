@@ -11,7 +11,7 @@ ABSENT = "(absent)"
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested dicts as one dict with dotted keys."""
+    """Convert nested dicts to one dict with dotted keys."""
     flat = {}
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
@@ -22,7 +22,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def with_values(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of nested dicts, with other values at these dotted keys. `ABSENT` removes one."""
+    """Return a copy of nested dicts with other values at these dotted keys.
+
+    `ABSENT` removes a key.
+    """
     result = copy.deepcopy(dict(values))
     for key, value in changes.items():
         *sections, name = key.split(".")
@@ -38,12 +41,12 @@ def as_typed(value: Any) -> str:
 
 
 def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
-    """As a run saves them, so that a resume finds them from any working folder."""
+    """Make a config's paths absolute, so that a resume finds them from any working folder."""
     flat, found = flatten(values), {}
     for key in "data.root", "init", "log.feature_model":
         if isinstance(flat.get(key), str) and flat[key]:
             path = Path(flat[key]).expanduser()
-            if key != "log.feature_model" or path.is_dir():  # or it is a name on the Hub
+            if key != "log.feature_model" or path.is_dir():  # otherwise it is a Hub name
                 found[key] = str(path.resolve())
     return with_values(values, found)
 

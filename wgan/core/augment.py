@@ -1,7 +1,7 @@
-"""`train.augment`. Images are N×C×H×W, and `draws` uniform, N×`DRAWS`.
+"""`train.augment`. Images are N×C×H×W, and `draws` holds N×`DRAWS` uniform random numbers.
 
-With few pictures a critic learns them by heart. So all that it sees, real or not, is changed at
-random, and differentiably, so that the generator still learns (Zhao et al., 2020).
+A critic memorises a small data set. So every image that it sees, real or fake, is changed at
+random. The changes are differentiable, so that the generator still learns (Zhao et al., 2020).
 """
 
 from collections.abc import Collection
@@ -14,7 +14,7 @@ DRAWS = 6
 
 
 def flipped(images: Tensor, draws: Tensor) -> Tensor:
-    """For real images alone: the generator is meant to learn their mirror images."""
+    """Mirror about half of the images. Only real ones get this, so the generator learns both."""
     return torch.where(draws[:, 0, None, None, None] < 0.5, images.flip(3), images)
 
 
@@ -33,7 +33,7 @@ def augmented(
 
 
 def _shifted(images: Tensor, down: Tensor, across: Tensor, fill: float) -> Tensor:
-    """By whole pixels, up to an eighth of each side."""
+    """Shift each image by whole pixels, up to an eighth of its side."""
     height, width = images.shape[2:]
     top, left = round(height / 8), round(width / 8)
     padded = F.pad(images, (left, left, top, top), value=fill)

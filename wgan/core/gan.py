@@ -1,4 +1,4 @@
-"""Algorithm 1 of Gulrajani et al. (2017). Nothing here knows which mode or rank it is in."""
+"""Algorithm 1 of Gulrajani et al. (2017). Nothing here knows its parallel strategy or its rank."""
 
 import math
 from collections.abc import Callable
@@ -25,8 +25,9 @@ from wgan.parallel.graph import Graph
 from wgan.system.seeding import Stream, rng, seed_globals
 from wgan.system.state_dicts import tensors
 
-Scalar = float | Tensor  # a tensor inside a graph, where a number would be baked in
-# Not 0: terms that cancel leave 0 or a rounding error, depending on how the batch was split.
+Scalar = float | Tensor  # a tensor inside a graph, which would treat a float as a constant
+# A gradient below this counts as absent. Terms that cancel leave either 0 or a rounding error,
+# depending on how the batch was split.
 UNUSED = 1e-12
 
 
@@ -55,7 +56,8 @@ class Gan:
 
     def step(self) -> None:
         train, i = self.config.train, self.iteration
-        # For layers that draw numbers where no probe saw it: a resume still repeats them.
+        # Seed the global generators, so that a resume repeats any draws that the probes have
+        # missed.
         source = rng(self.config.seed, Stream.LAYERS, i, self.layout.context.rank)
         seed_globals(int(source.integers(2**63)), self.layout.devices)
         batches = [self.sampler.for_critic(i, step) for step in range(train.critic_steps)]
@@ -66,7 +68,10 @@ class Gan:
     def iterate(
         self, batches: list[Batch], critic_lr: Scalar, generator_lr: Scalar, ema_weight: Scalar
     ) -> dict[str, list[Terms]]:
-        """The critic's updates, the generator's, and the average's. Returns the last terms."""
+        """Update the critic, the generator and the EMA.
+
+        Return the terms of each network's last update.
+        """
         for batch in batches[:-1]:
             terms = {"critic": self.critic.update(batch, critic_lr)}
             with torch.no_grad():
@@ -77,17 +82,23 @@ class Gan:
 
     @torch.no_grad()
     def _update_ema(self, weight: Scalar) -> None:
-        """Samples come from it, since it scores far better while the generator still circles."""
+        """Move the EMA generator towards the live one.
+
+        Samples come from it, as it scores far better.
+        """
         averages, weights = self.ema_pairs
         lerp_weights: Any = (
             [weight.to(weights[0])] * len(weights) if isinstance(weight, Tensor) else weight
         )
         torch._foreach_lerp_(averages, weights, lerp_weights)  # type: ignore[arg-type]
         for name, buffer in self.networks.generator.named_buffers():
-            self.ema.get_buffer(name).copy_(buffer)  # BatchNorm's are averages already
+            self.ema.get_buffer(name).copy_(buffer)  # BatchNorm's buffers are running averages
 
     def costs(self) -> dict[str, float]:
-        """Means over the global batch of the last updates. All ranks must ask together."""
+        """Return the mean of each term of the last updates over the global batch.
+
+        All ranks must call this together.
+        """
         critic, generator = (self._means(self.terms[role]) for role in ("critic", "generator"))
         costs = {"cost/D": critic.pop("cost"), "cost/G": generator["cost"]}
         for name, value in critic.items():
@@ -100,14 +111,14 @@ class Gan:
         for theirs in self.layout.context.gather(mine):
             for name, part in theirs:
                 values.setdefault(name, []).extend(part)
-        # Correctly rounded, so that the order of the devices leaves no trace in the log.
+        # `fsum` rounds correctly, so the order of the devices does not change the logged value.
         return {
             name: (math.fsum if math.isfinite(sum(each)) else sum)(each) / len(each)
             for name, each in values.items()
         }
 
     def gradient_averages(self) -> dict[str, Tensor]:
-        """Empty unless `log.gradients` is on."""
+        """Return each convolution's running average of its gradient, if `log.gradients` is on."""
         return {
             f"{role}.{layer}": average
             for role, player in self.players.items()
@@ -115,13 +126,13 @@ class Gan:
         }
 
     def model(self) -> Model:
-        """The averaged generator, and a copy of the critic. Using them does not change the run."""
+        """Return the EMA generator and a copy of the critic. Using them does not change the run."""
         critic = self.networks.critic
         slice_size = self.config.parallel.micro_batch if self.probe.sliced else None
         return Model(self.ema, lambda: copy_of(critic), self.config.model, self.data, slice_size)
 
     def state_dict(self) -> dict[str, Any]:
-        """The part of a checkpoint that training moves. Its tensors are the live ones."""
+        """Return the part of a checkpoint that training changes. Its tensors are not copies."""
         state = {
             "iteration": self.iteration,
             "sliced": self.probe.sliced,
@@ -145,12 +156,12 @@ class Gan:
             average.copy_(state.get("gradient_averages", {}).get(name, average))
 
     def _tensors(self) -> dict[str, Tensor]:
-        """All that an iteration changes in place, with the buffers that are not saved."""
+        """Return every tensor that an iteration changes in place, including unsaved buffers."""
         return dict(tensors(self.state_dict())) | dict(self.networks.named_buffers("buffers"))
 
 
 class Player:
-    """One side of the game: a network, its cost, and its optimiser."""
+    """The generator or the critic, with its optimiser and its parallel strategy."""
 
     def __init__(
         self, role: str, networks: Networks, config: Config, probe: ProbeResult, layout: Layout
@@ -170,12 +181,10 @@ class Player:
         ]
 
     def update(self, batch: Batch, lr: Scalar) -> list[Terms]:
-        """One step down the mean cost of the global batch. Returns this process's terms."""
+        """Take one optimiser step on the global batch's mean cost. Return this process's terms."""
         scale = self.scaler.scale(self.one)
         terms = self.strategy.backward(batch, scale)
-        for (
-            weight
-        ) in self.sometimes_unused:  # where no sample has used it, it does not decay either
+        for weight in self.sometimes_unused:  # an unused parameter gets no weight decay
             if self.graphed or weight.grad.abs().max() < UNUSED:
                 weight.grad = None
         self.gradients.update(scale)
@@ -194,10 +203,11 @@ class Player:
 
 
 def learning_rates(train: TrainConfig, iteration: int) -> tuple[float, float]:
-    """The critic's and the generator's: constant, then falling over the last `train.decay`.
+    """Return the critic's and the generator's learning rates, which fall over the last
+    `train.decay`.
 
-    If both fall to 0 together, the game freezes wherever it is on its circle around the goal. So
-    at `train.settle` the critic's stops falling, and the generator's brakes harder.
+    If both fell to 0 together, training would stop wherever it is in its oscillation around the
+    optimum. So at `train.settle` the critic's rate stops falling, and the generator's falls faster.
     """
     left = 1 - iteration / train.iterations
     level = min(1.0, left / train.decay) if train.decay else 1.0
@@ -206,5 +216,5 @@ def learning_rates(train: TrainConfig, iteration: int) -> tuple[float, float]:
 
 
 def ema_decay(train: TrainConfig, iteration: int) -> float:
-    """Short at first, or early samples would show mostly the random first weights."""
+    """Return the EMA's decay. It starts low, or early samples would show the initial weights."""
     return min(train.average, (1 + iteration) / (1 / train.average_span + iteration))

@@ -1,7 +1,7 @@
 """`log.gradients`: a running average of the gradient at each convolution's output channels.
 
-Summed over batch and pixels, that gradient is the bias's. So it is read after the devices'
-gradients are reduced, and needs no hook, whose writes a DataParallel replica would lose.
+Summed over batch and pixels, that gradient equals the gradient of the bias. So it is read from the
+bias after the devices' gradients are reduced. A hook would not do: DataParallel loses its writes.
 """
 
 from typing import Any
@@ -23,7 +23,7 @@ class GradientAverages:
         self.averages = {name: torch.zeros_like(bias) for name, bias in self.biases.items()}
 
     def update(self, scale: Tensor) -> None:
-        """`scale`: what the gradients are multiplied by, for fp16."""
+        """Add the current gradients. `scale` is fp16's loss scale, which they include."""
         for name, bias in self.biases.items():
             if bias.grad is not None:
                 average, gradient = self.averages[name], bias.grad / scale
@@ -36,7 +36,10 @@ def _is_trained(layer: _ConvNd) -> bool:
 
 
 def _bias_of(layer: _ConvNd) -> Tensor:
-    """A layer without a bias gets one of zeros, which is neither trained nor saved."""
+    """Return the layer's bias.
+
+    A layer without one gets zeros that are neither trained nor saved.
+    """
     if layer.bias is None:
         layer.bias = nn.Parameter(next(layer.parameters()).new_zeros(layer.out_channels))
         layer.register_state_dict_post_hook(_hide_bias)

@@ -1,4 +1,4 @@
-"""One pass: from some samples of a batch, through both networks, to the terms of a loss."""
+"""The forward pass of an update: from samples, through both networks, to the terms of the loss."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ FP16_INNER_SCALE = 64.0
 
 
 class Networks(nn.Module):
-    """Both networks and the loss, with the quick ways that the probes have found safe."""
+    """The generator, the critic and the loss, with the speed-ups that the probes found safe."""
 
     def __init__(self, generator: Adapter, critic: Adapter, loss: Loss) -> None:
         super().__init__()
@@ -29,7 +29,10 @@ class Networks(nn.Module):
         self.tuned = self.channels_last = self.one_pass = False
 
     def tune(self, channels_last: bool, one_pass: bool) -> None:
-        """`one_pass`: the critic may see real and fake images together."""
+        """Turn on the shortcut.
+
+        With `one_pass`, the critic scores real and fake images together.
+        """
         self.tuned, self.channels_last, self.one_pass = True, channels_last, one_pass
         for network, suits in (
             (self.generator, self.generator.shipped),
@@ -49,7 +52,7 @@ class Networks(nn.Module):
             return self.generator(latents, labels).to(latents.dtype)
 
     def score(self, images: Tensor, labels: Tensor | None) -> Tensor:
-        """In the images' dtype, so that costs are float32 under autocast too."""
+        """Return the scores in the images' dtype, so that costs stay float32 under autocast."""
         if not self.channels_last:
             images = images.contiguous()
         with Shortcut(self.channels_last) if self.tuned else nullcontext():
@@ -58,7 +61,7 @@ class Networks(nn.Module):
 
 @dataclass(frozen=True)
 class BoundCritic:
-    """The `D` of a loss: `losses.Critic` says what each method gives."""
+    """The `D` that a loss receives. `losses.Critic` documents its methods."""
 
     networks: Networks
     labels: Tensor | None
@@ -89,14 +92,14 @@ class BoundCritic:
 
 
 class Objective(nn.Module):
-    """What one replica or rank runs for the update of `role`. All of it is inside `forward`."""
+    """The module that each replica or rank runs to update `role`, the critic or the generator."""
 
     def __init__(self, networks: Networks, role: str, config: Config) -> None:
         super().__init__()
         self.networks, self.role, self.config = networks, role, config
 
     def forward(self, factor: Tensor, batch: Batch) -> tuple[Tensor, Terms]:
-        """`factor` times the summed cost, of shape 1, and each term for each sample."""
+        """Return `factor` times the summed cost, with shape (1,), and each term for each sample."""
         with self._autocast(factor.device):
             terms = self.terms(batch)
         total = terms["cost"].sum(0, keepdim=True) * factor
@@ -105,15 +108,15 @@ class Objective(nn.Module):
     def terms(self, batch: Batch) -> Terms:
         with torch.set_grad_enabled(self.role == "generator"):
             fake = self.networks.generate(batch.latents, batch.labels)
-        real, fake = self._as_seen(batch, fake)
+        real, fake = self._critic_inputs(batch, fake)
         inner_scale = FP16_INNER_SCALE if self.config.precision == "fp16" else 1.0
         D = BoundCritic(self.networks, batch.labels, inner_scale)
         if batch.eps is None:
             return self.networks.loss.generator(D, real, fake)
         return self.networks.loss.critic(D, real, fake, batch.eps)
 
-    def _as_seen(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor]:
-        """Real and fake images, both in the generator's range, and augmented alike."""
+    def _critic_inputs(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the real and fake images in the generator's range, with the same augmentation."""
         kinds, draws = self.config.train.augment, batch.augmentation
         low, high = pixel_range = self.config.model.pixel_range
         real = batch.images.to(fake.dtype).div_(255 / (high - low))
@@ -125,8 +128,9 @@ class Objective(nn.Module):
         return real, fake
 
     def _autocast(self, device: torch.device) -> AbstractContextManager[Any]:
-        """Entered in `forward`, since it does not reach replicas' threads from outside."""
+        """Return the autocast scope. `forward` enters it, because autocast is local to a thread."""
         if half := AUTOCAST.get(self.config.precision):
-            # Its cache would hand a weight cast without a graph to a pass that needs one.
+            # Autocast's cache could give a weight that was cast under no_grad to a pass with
+            # gradients.
             return torch.autocast(device.type, half, cache_enabled=False)
         return nullcontext()

@@ -9,23 +9,23 @@ from torch.nn import functional as F
 
 from wgan.config import Config
 
-# From Muon (Jordan et al., 2024): repeated, this odd polynomial takes singular values to about 1.
+# From Muon (Jordan et al., 2024). Iterating this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 ROUNDS = 4
 MIN_MATRIX_SIDE = 16
-SMALL = 64  # Gram matrices up to this side are padded with zeros, to share their operations
+SMALL = 64  # Gram matrices up to this side are padded with zeros, so that they can be batched
 
 
 def optimizer_for(
     weights: list[nn.Parameter], config: Config, graphed: bool = False
 ) -> torch.optim.Optimizer:
-    """The rate is set at each step."""
+    """Build the config's optimiser. Its caller sets the learning rate before each step."""
     train, device = config.train, weights[0].device
     capturable = graphed and device.type == "cuda"
     if train.optimizer == "rmsprop":
         return torch.optim.RMSprop(weights, foreach=True, capturable=capturable)
     muon = train.optimizer == "muon"
-    # fp16's scaler leaves overflows to a fused optimiser, and Muon's own step does not look.
+    # fp16's scaler expects a fused optimiser to skip an overflowing step, and Muon's does not.
     fused = device.type != "meta" and not (muon and config.precision == "fp16")
     return (Muon if muon else torch.optim.AdamW)(
         weights,
@@ -38,7 +38,7 @@ def optimizer_for(
 
 
 def load_moments(optimizer: torch.optim.Optimizer, moments: dict[int, dict[str, Tensor]]) -> None:
-    """What an optimiser has learnt, by the weight's position. Its settings stay the config's."""
+    """Load an optimiser's state, by parameter position. Its settings stay those of the config."""
     optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
     for weight, state in optimizer.state.items():
         for name in state.keys() - {"step"}:
@@ -49,9 +49,10 @@ def load_moments(optimizer: torch.optim.Optimizer, moments: dict[int, dict[str, 
 class Muon(torch.optim.AdamW):
     """Matrices step along their orthogonalised gradient, and all other weights as in AdamW.
 
-    A GAN's gradient is dominated by a few directions, and this gives the others an equal say.
-    Unlike `torch.optim.Muon` it takes convolutions, has no momentum, which makes the game circle,
-    and does not round to bfloat16, which would turn the devices' rounding into real differences.
+    A few directions dominate a GAN's gradient, and orthogonalising gives all directions equal
+    weight. Unlike `torch.optim.Muon`, this class takes convolutions. It has no momentum, which
+    makes a GAN oscillate. It does not round to bfloat16, which would amplify rounding differences
+    between devices.
     """
 
     @torch.no_grad()
@@ -62,7 +63,7 @@ class Muon(torch.optim.AdamW):
             if weight.grad is not None and _is_matrix(weight):
                 matrix, gradient = _as_matrices(weight, weight.grad)
                 alike[max(len(matrix), SMALL)].append((matrix, gradient))
-                weight.grad = None  # so that AdamW leaves it alone
+                weight.grad = None  # so that AdamW skips this weight
         for pairs in alike.values():
             matrices, gradients = map(list, zip(*pairs, strict=True))
             lr = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
@@ -72,7 +73,7 @@ class Muon(torch.optim.AdamW):
                 pairs, _orthogonalizers(gradients, lr), strict=True
             ):
                 side, length = matrix.shape
-                # Entries of about 1 times the rate, like Adam's step.
+                # The step's entries are about `lr` in size, like Adam's.
                 _subtract(matrix, orthogonalizer[:side, :side], gradient, alpha=length**0.5)
         super().step()
 
@@ -82,7 +83,7 @@ def _is_matrix(weight: Tensor) -> bool:
 
 
 def _as_matrices(weight: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    """Wide ones, the first a view. The order of the columns makes no difference."""
+    """Reshape both to matrices with no more rows than columns. The first is a view of `weight`."""
     order = sorted(range(1, weight.dim()), key=lambda dim: -weight.stride()[dim])
     matrix = weight.permute(0, *order).view(len(weight), -1)
     gradient = gradient.permute(0, *order).reshape(matrix.shape)
@@ -97,9 +98,9 @@ def _subtract(matrix: Tensor, a: Tensor, b: Tensor, alpha: float) -> None:
 
 
 def _orthogonalizers(gradients: list[Tensor], lr: float | Tensor) -> Tensor:
-    """For each gradient, the matrix that takes its singular values to about `lr`.
+    """For each gradient, return the matrix that takes its singular values to about `lr`.
 
-    The rounds work on the small Gram matrices, so a gradient itself is multiplied only twice.
+    The iterations work on the small Gram matrices, so a gradient itself is multiplied only twice.
     """
     side = max(map(len, gradients))
     grams = [gradient @ gradient.T for gradient in gradients]

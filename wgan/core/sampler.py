@@ -1,7 +1,7 @@
-"""The random part of an iteration, as a function of (seed, iteration).
+"""The batch sampler: the random part of an iteration, as a function of (seed, iteration).
 
-Everything is drawn for the global batch, on the CPU. So no sampler or generator state exists to
-be saved, and neither the device nor the device count changes the experiment.
+Everything is drawn for the global batch, on the CPU. So there is no sampler state to save, and
+neither the device nor the device count changes the experiment.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ class BatchSampler:
     def __init__(
         self, config: Config, data: Dataset, device: torch.device, dtype: torch.dtype, seeded: bool
     ) -> None:
-        """`seeded`: whether batches have `seeds`."""
+        """With `seeded`, each batch also has `seeds` for the global random generators."""
         self.config, self.device, self.dtype, self.seeded = config, device, dtype, seeded
         self.labels = data.labels if config.model.conditional else None
         self.images = torch.from_numpy(data.images)
@@ -40,7 +40,7 @@ class BatchSampler:
         return self._batch(source, latents, source.integers(len(self.images), size=len(latents)))
 
     def _batch(self, source: np.random.Generator, latents: Tensor, indices: np.ndarray) -> Batch:
-        """A new draw goes last, so that saved runs keep theirs."""
+        """Assemble a batch. Add any new draw at the end, so that saved runs keep their numbers."""
         if self.images.device == self.device:
             batch = Batch(self.images.index_select(0, self._send(indices)), latents)
         else:
@@ -55,7 +55,7 @@ class BatchSampler:
         return batch
 
     def _in_epochs(self, start: int) -> np.ndarray:
-        """A batch's indices, out of an endless chain of shuffled epochs."""
+        """Return a batch's image indices, from `start` in an endless chain of shuffled epochs."""
         end, count, parts = start + self.config.train.batch_size, len(self.images), []
         while start < end:
             epoch, offset = divmod(start, count)
@@ -82,7 +82,7 @@ class BatchSampler:
 
 
 def _fits(images: Tensor, device: torch.device) -> bool:
-    """Leave most of a GPU to the networks; a larger set stays in its memory map."""
+    """Whether to keep the images on the device. Most of a GPU's memory is left to the networks."""
     if device.type == "cuda":
         return images.nbytes <= torch.cuda.mem_get_info(device)[0] // 4
     return device.type == "cpu" or images.nbytes <= 2**30

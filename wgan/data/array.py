@@ -1,4 +1,4 @@
-"""`data=array`: a .npy file, or a .npz with `images` and perhaps `labels`."""
+"""`data=array`: a .npy file, or a .npz with `images` and optionally `labels`."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -36,7 +36,7 @@ def _items(path: Path) -> Iterator[Item]:
         raise UserError(f"{path} has {len(images):,} images, but labels of shape {labels.shape}.")
     step = max(1, CHUNK_BYTES // images[0].nbytes)
     for start in range(0, len(images), step):
-        if isinstance(images, np.memmap):  # a new map, so that the old one's pages leave memory
+        if isinstance(images, np.memmap):  # mapping again frees the pages read so far
             images, _ = _open(path)
         for i in range(start, min(start + step, len(images))):
             yield Item(

@@ -8,14 +8,14 @@ from torch import Tensor
 
 
 class Batch(NamedTuple):
-    """What one update gets. Each field has a row for each sample, or is None."""
+    """The inputs of one update. Each field has a row for each sample, or is None."""
 
-    images: Tensor  # real ones: uint8, N×C×H×W
+    images: Tensor  # real images: uint8, N×C×H×W
     latents: Tensor  # N×L
     eps: Tensor | None = None  # for the critic's update: uniform, N×1×1×1
-    labels: Tensor | None = None  # those of the images, if the model is conditional
+    labels: Tensor | None = None  # the images' classes, if the model is conditional
     augmentation: Tensor | None = None  # uniform, N×`augment.DRAWS`
-    seeds: np.ndarray | None = None  # for the global generators: a slice takes its first sample's
+    seeds: np.ndarray | None = None  # for the global generators; a slice uses its first one
 
     @property
     def size(self) -> int:
@@ -25,13 +25,13 @@ class Batch(NamedTuple):
         return Batch._make(None if field is None else field[start:end] for field in self)
 
     def split(self, most: int | None) -> list["Batch"]:
-        """In runs of `most` samples, the last perhaps shorter."""
+        """Split into batches of `most` samples. The last may be shorter."""
         if most is None:
             return [self]
         return [self.rows(start, start + most) for start in range(0, self.size, most)]
 
     def shard(self, index: int, count: int) -> "Batch":
-        """One of `count` parts whose lengths differ by 1 at most."""
+        """Return one of `count` parts, whose lengths differ by at most 1."""
         each, left = divmod(self.size, count)
         return self.rows(*(i * each + min(i, left) for i in (index, index + 1)))
 

@@ -1,4 +1,4 @@
-"""The one cache: a source's pictures, converted once into a memory-mapped file."""
+"""The image cache: a source's pictures, converted once into a memory-mapped file."""
 
 import hashlib
 import json
@@ -29,20 +29,20 @@ MAX_LISTED = 20
 class Item(NamedTuple):
     name: str  # for messages
     read: Callable[[], Picture]  # called in a thread
-    label: Any  # a whole number or a name. Anything else is no label
+    label: Any  # a whole number or a name; anything else counts as no label
 
 
 @dataclass(frozen=True)
 class Source:
     title: str
-    identity: Any  # which entry of the cache is this source's
-    stamp: Any  # what changes when its pictures do. None: nothing tells
+    identity: Any  # selects this source's entry in the cache
+    stamp: Any  # changes when the pictures do; None if that cannot be known
     items: Callable[[], Iterable[Item]]
     class_names: Sequence[str] = ()  # for labels that are numbers
 
 
 def stamp(path: Path) -> list[Any]:
-    """What changes when a file does. The ctime also shows a copy that kept the old mtime."""
+    """Return values that change when the file does. The ctime shows a copy that kept the mtime."""
     try:
         stat = path.stat()
     except OSError:  # a dead link, which the decoder reports
@@ -71,12 +71,12 @@ def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset
             fresh = False
         if not fresh:
             index_file.unlink(missing_ok=True)
-            _remove_unused(entry)  # first, so that the disk need not hold both
+            _remove_unused(entry)  # before filling, so that the disk need not hold both
             index = _fill(entry, source, info.shape, config.range)
             files.replace(index_file, json.dumps(index).encode())
         notes = list(_notes(index, config))
         with _pixels_file(entry, index).open("rb") as file:
-            files.flock(file, exclusive=False)  # for as long as it is mapped
+            files.flock(file, exclusive=False)  # held for as long as the file is mapped
             # Copy-on-write, only because torch wants its arrays writable.
             images = np.memmap(file, np.uint8, "c").reshape(-1, *info.shape)
         _remove_unused(entry, but=_pixels_file(entry, index))
@@ -100,8 +100,10 @@ def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset
 
 
 def _pixels_file(entry: Path, index: dict[str, Any]) -> Path:
-    """Named by its content, and never replaced. On a network file system, replacing or removing a
-    file crashes the other nodes that have it mapped."""
+    """Return the pixel file, which is named by its content and never replaced.
+
+    On a network file system, replacing or removing a file crashes other nodes that have it mapped.
+    """
     return entry / f"{index['fingerprint']}.u8"
 
 
@@ -111,7 +113,7 @@ def _has_pixels(entry: Path, index: dict[str, Any]) -> bool:
 
 
 def _remove_unused(entry: Path, but: Path | None = None) -> None:
-    """The pixel files that no process has mapped, on any node."""
+    """Remove the pixel files that no process on any node has mapped."""
     for path in set(entry.glob("*.u8")) - {but}:
         with suppress(OSError):
             with path.open("r+b") as file:
@@ -126,7 +128,10 @@ def _ranges(index: dict[str, Any], given: Sequence[float] | None) -> dict[str, R
 def _fill(
     entry: Path, source: Source, shape: tuple[int, int, int], given: Range | None
 ) -> dict[str, Any]:
-    """Black and white are the whole set's, so deep images may take a second pass."""
+    """Convert the source, and return its index.
+
+    Black and white depend on the whole set, so images of more than 8 bits may take a second pass.
+    """
     first = {"floats": given or pixels.UNIT, "integers": given or pixels.UNIT}
     out = entry / "new.u8"
     index = _convert(out, source, shape, first)
@@ -161,7 +166,7 @@ def _convert(
             return _Converted(content, pixels.cropped_share(picture, shape), extremes)
         except MemoryError:
             raise
-        except Exception as error:  # decoders raise many kinds
+        except Exception as error:  # decoders raise many kinds of error
             return f"{item.name}: {getattr(error, 'strerror', None) or error}"
 
     digest, cropped = hashlib.sha256(), 0.0
@@ -172,7 +177,7 @@ def _convert(
     bar = tqdm(results, "Decoding", unit=" images", delay=0.5, disable=None)
     with files.replacing(out) as file:
         for item, result in bar:
-            if bar.disable and not (labels or corrupt):  # no terminal
+            if bar.disable and not (labels or corrupt):  # without a terminal, say it once
                 console.err.info(f"Decoding {source.title}")
             if isinstance(result, str):
                 corrupt.append(result)
@@ -199,7 +204,7 @@ def _convert(
 def _in_threads(
     function: Callable[[Item], Any], items: Iterable[Item]
 ) -> Iterator[tuple[Item, Any]]:
-    """In order, with only a few under way. Pillow lets go of the GIL while it works."""
+    """Map in threads, in order, with only a few items in flight. Pillow releases the GIL."""
     waiting: deque[tuple[Item, Future[Any]]] = deque()
     with ThreadPoolExecutor(cores := usable_cores()) as pool:
         for item in items:
@@ -220,7 +225,7 @@ def _plain(label: Any) -> int | str | None:
 
 
 def _classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, Any]:
-    """Numbered from 0 in sorted order, if every image has a label."""
+    """Number the classes from 0 in sorted order. There are none unless every image has a label."""
     lacking = [name for name, label in labels if label is None]
     if lacking or not labels:
         return {
@@ -244,7 +249,7 @@ def _notes(index: dict[str, Any], config: DataConfig) -> Iterator[str]:
     if corrupt and not (count and config.skip_corrupt):
         raise UserError(
             f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"
-            "Mend or remove them, or go on without them: data.skip_corrupt=true."
+            "Repair or remove them, or continue without them: data.skip_corrupt=true."
         )
     if not count:
         raise UserError(f"data={config.name} has no images. Check data.root.")

@@ -31,7 +31,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     try:
         if archive.exists() and not unpacked.exists():
             _unpack(archive, unpacked, CIFAR10.tgz_md5)
-        # It checks each batch against the published checksum before it unpickles that.
+        # torchvision checks each batch against the published checksum before unpickling it.
         parts = [CIFAR10(root, train) for train in (True, False)]
     except RuntimeError:
         raise UserError(
@@ -51,7 +51,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
 
 
 def _unpack(archive: Path, unpacked: Path, md5: str) -> None:
-    """Once, and whole or not at all, since other nodes may be reading the folder."""
+    """Unpack the archive once and atomically, since other nodes may be reading the folder."""
     from torchvision.datasets import utils
 
     with locked(archive.parent):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# How files become pixels. A run keeps its reader, and so its pixels. Reader 1 took fewer formats,
-# the top byte of 16 bits, and no dataset.json.
+# The version of the conversion from files to pixels. A run keeps its reader, and so its pixels.
+# Reader 1 took fewer formats, only the top byte of 16 bits, and no dataset.json.
 READER = 2
 
 
@@ -13,7 +13,7 @@ READER = 2
 class DataInfo:
     source: str
     description: str
-    fingerprint: str  # of pixels and labels, so that it survives a move to another folder
+    fingerprint: str  # a hash of pixels and labels, so it survives moving the files
     channels: int
     size: int | tuple[int, int]  # one number where the sides are equal, else height and width
     classes: tuple[str, ...]
@@ -21,7 +21,7 @@ class DataInfo:
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        """Of one image: channels, height, width."""
+        """One image's channels, height and width."""
         height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
         return self.channels, height, width
 
@@ -36,4 +36,4 @@ class Dataset:
     held_out: np.ndarray | None = None
     held_out_labels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    range: tuple[float, float] | None = None  # what `data.range` would give the same pixels
+    range: tuple[float, float] | None = None  # the `data.range` that gives these pixels

@@ -1,4 +1,4 @@
-"""One image file, as people really have them, to a picture: upright, and with all of its bits."""
+"""Decodes one image file into an upright picture, at its full bit depth."""
 
 import io
 import warnings
@@ -16,16 +16,16 @@ SUFFIXES = {1: _FIRST, 2: _FIRST | {".gif", ".avif", ".tga", ".pnm", ".pbm", ".p
 FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "AVIF", "PPM", "TGA")
 MAX_PIXELS = 80_000_000
 
-# MAX_PIXELS is stricter than Pillow's own limit, and is an error.
+# MAX_PIXELS is stricter than Pillow's own limit, so Pillow's warning adds nothing.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 def too_large(path: Path | zipfile.Path) -> bool:
-    """From the header alone."""
+    """Whether the file's header declares more than `MAX_PIXELS` pixels."""
     try:
         with path.open("rb") as file, Image.open(file, formats=FORMATS) as image:
             return image.width * image.height > MAX_PIXELS
-    except Exception as error:  # any other is for `decode` to report
+    except Exception as error:  # `decode` reports any other error
         return isinstance(error, Image.DecompressionBombError)
 
 
@@ -40,7 +40,7 @@ def decode(path: Path | zipfile.Path, reader: int) -> Picture:
     image.load()
     if reader == 1:
         return _upright(np.asarray(eight_bits(_top_byte(image))), _orientation(image))
-    # Pillow cuts 16-bit colour to its top byte. That byte of the header is a PNG's depth.
+    # Pillow cuts 16-bit colour to its top byte. Byte 24 of a PNG is its bit depth.
     if image.format == "PNG" and content[24] == 16:
         import imagecodecs
 
@@ -49,7 +49,7 @@ def decode(path: Path | zipfile.Path, reader: int) -> Picture:
 
 
 def as_array(picture: Picture) -> np.ndarray:
-    """H×W×C, with 1 to 4 channels."""
+    """Convert a picture to an array H×W×C, with 1 to 4 channels."""
     if isinstance(picture, Image.Image):
         pixels = np.asarray(picture if _is_deep(picture) else eight_bits(picture))
         return _upright(np.atleast_3d(pixels), _orientation(picture))
@@ -63,7 +63,7 @@ def as_array(picture: Picture) -> np.ndarray:
 
 
 def eight_bits(image: Image.Image) -> Image.Image:
-    """RGB, and laid on white."""
+    """Convert to 8-bit RGB, with any transparency laid on white."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -81,14 +81,14 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """By EXIF's eight orientations."""
+    """Rotate and mirror the pixels according to their EXIF orientation."""
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
     return pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
 
 
 def _deep_tiff(content: bytes) -> np.ndarray | None:
-    """None for 8 bits or fewer, which Pillow reads."""
+    """Decode a TIFF of more than 8 bits. Return None for any other, which Pillow reads."""
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(content)) as file:
@@ -101,7 +101,7 @@ def _deep_tiff(content: bytes) -> np.ndarray | None:
         if page.photometric not in (kinds.MINISWHITE, kinds.MINISBLACK, kinds.RGB):
             raise ValueError("it has more than 8 bits, and is neither grey nor RGB")
         pixels = as_array(page.asarray())
-        if not any(page.extrasamples[:1]):  # further bands that are no transparency, as infrared
+        if not any(page.extrasamples[:1]):  # extra bands such as infrared, and no alpha
             pixels = pixels[..., : 3 if page.photometric == kinds.RGB else 1]
         if page.photometric == kinds.MINISWHITE:
             pixels = (1 if pixels.dtype.kind == "f" else 2**page.bitspersample - 1) - pixels
@@ -109,7 +109,7 @@ def _deep_tiff(content: bytes) -> np.ndarray | None:
 
 
 def _top_byte(image: Image.Image) -> Image.Image:
-    """Reader 1's way with deep grey images, which runs from before checkpoint format 4 keep."""
+    """Reduce a deep grey image as reader 1 did. Runs from before checkpoint format 4 need this."""
     if not _is_deep(image):
         return image
     values, white = np.asarray(image), 1 if image.mode == "F" else 65535

@@ -1,4 +1,4 @@
-"""Fetching a published file into the cache, once, however many processes ask for it."""
+"""Downloads a published file into the cache once, however many processes ask for it."""
 
 import hashlib
 import time
@@ -19,16 +19,19 @@ from wgan.system.files import locked, writing
 
 TIMEOUT_SECONDS = 10.0  # for a mirror's first answer
 RETRY_TIMEOUTS = 6  # a mirror that has answered once gets this many times as long
-RETRIES = 4  # in a row that bring no new byte
+RETRIES = 4  # attempts in a row that bring no new byte
 NETWORK_ERRORS = (OSError, HTTPException)
 
 
 class Unreachable(Exception):
-    """No mirror answers. A download that starts and then fails is an error instead."""
+    """No mirror answers. A download that starts and then fails raises `UserError` instead."""
 
 
 def download(urls: Sequence[str], path: Path, md5: str) -> None:
-    """From the first of `urls` that answers. What has arrived is kept for the next attempt."""
+    """Download from the first of `urls` that answers.
+
+    A partial file is kept for the next attempt.
+    """
     partial = path.with_name(f".{path.name}.partial")
     with locked(path.parent):
         if path.exists():
@@ -70,13 +73,14 @@ def _request(url: str, start: int, timeout: float) -> Any:
     try:
         return urllib.request.urlopen(request, timeout=timeout)
     except HTTPError as error:
-        if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # it has too much
+        # Our file is too long.
+        if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return _request(url, 0, timeout)
         raise
 
 
 def _receive(partial: Path, response: Any) -> None:
-    """A server that knows no ranges sends the file from its beginning."""
+    """Append the response to the file, or start again if the server has ignored the range."""
     with response:
         if response.status != HTTPStatus.PARTIAL_CONTENT:
             _write(partial, b"", "wb")
@@ -91,7 +95,7 @@ def _receive(partial: Path, response: Any) -> None:
 
 
 def _write(partial: Path, content: bytes, mode: str) -> None:
-    """A full disk is an error of its own, and no reason to ask the server again."""
+    """Write to the file. A full disk raises `UserError`, so that the download is not retried."""
     with writing(partial), partial.open(mode) as file:
         file.write(content)
 

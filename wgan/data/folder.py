@@ -16,12 +16,12 @@ from wgan.data.cache import Item, Source, cached, stamp
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
 
-# Beside names that begin with a dot: what archivers, NAS boxes and Windows leave in a folder.
+# What archivers, NAS boxes and Windows leave in a folder. Names with a leading dot are skipped too.
 LITTER = {
     *("__macosx", "__pycache__", "@eadir", "@recycle", "#recycle", "#snapshot", "$recycle.bin"),
     *("system volume information", "lost+found", "thumbs.db", "desktop.ini"),
 }
-# Any other file that is left out may be a picture that the user expects to be trained on.
+# These are skipped silently. Any other skipped file gets a warning, since it may be a picture.
 TEXTS = {".txt", ".md", ".json", ".jsonl", ".csv", ".tsv", ".xml", ".xmp", ".yaml", ".html", ".py"}
 Name = tuple[str, ...]  # the parts of a path below the root
 File = Path | zipfile.Path
@@ -75,7 +75,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
 
 
 def _name(parts: Name) -> Name:
-    """macOS spells accents as two characters where others use one."""
+    """Normalise accents, which macOS stores as two characters and other systems as one."""
     return tuple(unicodedata.normalize("NFC", part) for part in parts)
 
 
@@ -117,7 +117,7 @@ def _members(archive: zipfile.ZipFile) -> dict[Name, File]:
     names = {
         m: name for m, name in names.items() if not any(name[: len(run)] == run for run in runs)
     }
-    # Zipping a folder puts the folder itself on top.
+    # Zipping a folder puts that folder at the top, so strip it.
     while len({name[0] for name in names.values()}) == 1 and min(map(len, names.values())) > 1:
         names = {member: name[1:] for member, name in names.items()}
     top = zipfile.Path(archive)
@@ -129,7 +129,10 @@ def _posix(path: str) -> Name:
 
 
 def _listed_labels(file: File) -> dict[Name, Any] | None:
-    """StyleGAN's: {"labels": [[PATH, CLASS], ...]}, or null for none. None for another's file."""
+    """Read StyleGAN's dataset.json, {"labels": [[PATH, CLASS], ...]}.
+
+    Return None for other JSON.
+    """
     try:
         content = json.loads(file.read_bytes())
         if not isinstance(content, dict) or "labels" not in content:
@@ -141,5 +144,5 @@ def _listed_labels(file: File) -> dict[Name, Any] | None:
     except Exception as error:  # from json, or from zipfile for a damaged archive
         raise UserError(
             f'{file} cannot be read ({error}). It must hold {{"labels": [["a/0.png", 3], ...]}}. '
-            "Mend or remove it."
+            "Repair or remove it."
         ) from None

@@ -15,5 +15,5 @@ SOURCES = {
 
 
 def load_data(config: DataConfig, like: DataInfo | None = None) -> Dataset:
-    """The images that `config` names. `like`: what an earlier start or another rank has found."""
+    """Load the images that `config` names. `like` is what an earlier start or rank 0 has loaded."""
     return SOURCES[config.name](config, like)

@@ -67,7 +67,7 @@ SETS = {
 
 
 def load(config: DataConfig, like: DataInfo | None) -> Dataset:
-    """What began on the shipped subset stays on it."""
+    """Load the set. A run that began on the shipped subset stays on the subset."""
     kind = SETS[config.name]
     if config.root is None and like is not None and like.source == SUBSET:
         return load_subset()
@@ -110,7 +110,7 @@ def _dataset(
 
 
 def _download(kind: IdxSet, folder: Path) -> None:
-    """From torchvision's mirrors, against its checksums."""
+    """Download the files from torchvision's mirrors, and verify them by its checksums."""
     import torchvision  # slow to import, and needed only here
 
     source = getattr(torchvision.datasets, kind.torchvision_name)
@@ -120,7 +120,7 @@ def _download(kind: IdxSet, folder: Path) -> None:
 
 
 def read_set(kind: IdxSet, root: Path) -> list[np.ndarray]:
-    """The arrays of `FILES`, from `root` itself or from torchvision's layout below it."""
+    """Read the arrays of `FILES` from `root` itself, or from torchvision's layout below it."""
     places = (root / kind.torchvision_name / "raw", root / "raw", root)
     folder = next((p for p in places if any(find(p, name) for name in FILES)), None)
     if folder is None:
@@ -132,7 +132,7 @@ def read_set(kind: IdxSet, root: Path) -> list[np.ndarray]:
 
 
 def find(folder: Path, name: str) -> Path | None:
-    """The file `name` in `folder`, gzipped or not."""
+    """Find the file `name` in `folder`, gzipped or not."""
     # Some unpackers and mirrors write "images.idx3" for "images-idx3".
     spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
     return next((folder / s for s in spellings if (folder / s).is_file()), None)

@@ -1,4 +1,4 @@
-"""From any picture to the uint8 pixels that a run trains on."""
+"""Converts any picture to the uint8 pixels that a run trains on."""
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,7 +10,7 @@ UNIT = (0.0, 1.0)
 
 
 def extremes(picture: np.ndarray) -> Range:
-    """Of its colours, without any transparency."""
+    """Return a picture's lowest and highest value, ignoring any alpha channel."""
     colours = picture[..., : 3 if picture.shape[2] > 2 else 1]
     if not np.isfinite(picture).all():
         raise ValueError("it holds NaN or infinity")
@@ -18,7 +18,7 @@ def extremes(picture: np.ndarray) -> Range:
 
 
 def ranges_for(found: dict[str, Range], given: Range | None) -> dict[str, Range]:
-    """Black and white for "floats" and for "integers", from each one's extremes in the set."""
+    """Return black and white for "floats" and for "integers", given their extremes in the set."""
     if given:
         return dict.fromkeys(found, given)
     low, high = found.get("floats", (-1, -1))
@@ -42,7 +42,7 @@ def to_bytes(picture: np.ndarray, span: Range) -> np.ndarray:
 
 
 def fitted(picture: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """uint8 H×W×C, resized so that it covers `shape`, and cropped to the centre: C×H×W."""
+    """Resize uint8 H×W×C to cover `shape`, crop it to the centre, and return it as C×H×W."""
     channels, height, width = shape
     image = eight_bits(Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture))
     image = ImageOps.fit(image if channels == 3 else image.convert("L"), (width, height))

@@ -22,7 +22,7 @@ def keywords_for(config: DataConfig) -> dict[str, Any]:
 
 
 def load(config: DataConfig, like: DataInfo | None) -> Dataset:
-    """Nothing tells whether a Dataset has changed, so each new run reads it again."""
+    """Load a Dataset. There is no way to tell whether it has changed, so each new run reads it."""
     target = str(config.target)
     make = classes.find("data", target)
     names: list[str] = []
@@ -55,7 +55,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
 
 
 def _item(dataset: Any, index: int) -> Item:
-    """Read here and in order, since a Dataset need not be safe in threads."""
+    """Read one item. This happens on the calling thread, since a Dataset may not be thread-safe."""
     try:
         image, label = dataset[index], None
         if isinstance(image, Mapping):
@@ -74,11 +74,11 @@ def _item(dataset: Any, index: int) -> Item:
                 f"item {index} of the Dataset is a {type(image).__name__}. It must be a PIL image, "
                 "an array or a tensor: alone, with its label, or in a dict as `image`."
             )
-        picture = image.copy()  # now, since the Dataset may use its own again for the next item
+        picture = image.copy()  # the Dataset may reuse its buffer for the next item
         return Item(f"item {index}", lambda: picture, label)
     except (UserError, MemoryError):
         raise
-    except Exception as error:  # the user's code: the cache lists it among the unreadable
+    except Exception as error:  # the cache lists this item as unreadable
         return Item(f"item {index}", partial(_raise, error), None)
 
 

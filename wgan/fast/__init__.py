@@ -1,9 +1,9 @@
-"""The one door to the quick paths: under `Shortcut`, a network computes the same, only sooner.
+"""The fast paths. Under `Shortcut`, a network computes the same values in less time.
 
-Through stock layers, the penalty's second backward computes weight gradients that nobody reads,
-and sends zeros back through the whole forward graph. `Shortcut` swaps single operations for ones
-whose backward is a plain operation on the incoming gradient. Each swap is exact by itself, so it
-is exact in any network. Smooth layers still send their gradient back through the forward graph.
+Through stock layers, the penalty's second backward computes weight gradients that nobody reads, and
+sends zeros back through the whole forward graph. `Shortcut` swaps single operations for ones whose
+backward is a plain operation on the incoming gradient. Each swap is exact by itself, so it is exact
+in any network. Smooth layers still send their gradient back through the forward graph.
 """
 
 from collections.abc import Callable
@@ -21,7 +21,10 @@ __all__ = ["Shortcut"]
 
 
 class Shortcut(TorchFunctionMode):
-    """A scope for a forward pass. Without `channels_last`, convolutions give the stock layout."""
+    """A scope for a forward pass.
+
+    Without `channels_last`, convolutions return contiguous tensors.
+    """
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
@@ -35,7 +38,7 @@ class Shortcut(TorchFunctionMode):
 
 
 class _Rectifier(torch.autograd.Function):
-    """Its mask is constant almost everywhere, so no gradient needs to go back through it."""
+    """A leaky ReLU whose mask is detached. The mask is constant almost everywhere."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, slope: float, inplace: bool) -> Tensor:
@@ -43,7 +46,7 @@ class _Rectifier(torch.autograd.Function):
         y = F.leaky_relu(x, slope, inplace) if slope else F.relu(x, inplace)
         if inplace:
             ctx.mark_dirty(x)
-        ctx.save_for_backward(y if inplace or not slope else x)  # what the stock one keeps
+        ctx.save_for_backward(y if inplace or not slope else x)  # the tensor that torch's own saves
         return y
 
     @staticmethod
@@ -63,14 +66,14 @@ def _relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def _view(x: Tensor, *shape: Any, **named: Any) -> Tensor:
-    """A view that works in the stock layout may need a copy in channels-last."""
+    """`Tensor.view` that copies if it must, as it may for a channels-last tensor."""
     if x.is_contiguous() or named or isinstance(shape[0], torch.dtype):
         return x.view(*shape, **named)
     return x.reshape(*shape)
 
 
 def _instance_norm(*args: Any, **kwargs: Any) -> Tensor:
-    """For a single sample, torch's backward is wrong unless its gradient has the stock layout."""
+    """Instance norm with a contiguous gradient. For one sample, torch's backward needs that."""
     y = F.instance_norm(*args, **kwargs)
     return y.flatten().view(y.shape)
 

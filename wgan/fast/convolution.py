@@ -1,4 +1,4 @@
-"""`conv2d` and its transpose on our kernels, computing only the gradients that are wanted."""
+"""`conv2d` and its transpose, with backward passes that compute only the gradients in demand."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -64,7 +64,7 @@ def _two(value: Pair) -> tuple[int, int]:
 
 
 def _autocast(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """What autocast does for a stock layer, and does not do for the backward of ours."""
+    """Cast as autocast would for torch's own layer. It does not reach a custom backward."""
     device = x.device.type
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
         half = torch.get_autocast_dtype(device)
@@ -73,10 +73,12 @@ def _autocast(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Tap(torch.autograd.Function):
-    """The weights' gradient, as a node of its own: autograd runs it only when that is asked for.
+    """An autograd node for the weight's and the bias's gradients, which runs only if they are
+    needed.
 
-    A Python function is not told which of its gradients a backward pass wants. So a convolution
-    is two, and each gets the tensors that it must have no edge to inside a list.
+    A Python autograd function is not told which gradients a backward pass wants. So a convolution
+    is split into two functions. Each receives the other's inputs inside a list, where autograd
+    ignores them.
     """
 
     @staticmethod
@@ -86,7 +88,7 @@ class _Tap(torch.autograd.Function):
         (image,) = hidden
         ctx.save_for_backward(image, weight)
         ctx.kernels = kernels
-        # Only its shape is used, which is the shape of the gradient that comes back to it.
+        # Only this output's shape matters: it must match the gradient that comes back.
         shape = (len(image), len(weight), *kernels.output_size(weight))
         return weight.new_empty_strided(shape, (0, 0, 0, 0))
 

@@ -1,4 +1,7 @@
-"""A convolution's three sums, each in the quickest way for its device and shape. No autograd."""
+"""A convolution's output and its two gradients, each by the fastest kernel.
+
+There is no autograd.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +13,10 @@ VECTOR = 16  # the floats in an AVX-512 register
 
 
 class Kernels(NamedTuple):
-    """For `conv2d(image, weight, ...)` with an image of `size`. Results are new tensors."""
+    """The kernels for `conv2d(image, weight, ...)` with images of `size`.
+
+    Results are new tensors.
+    """
 
     stride: tuple[int, ...]
     padding: tuple[int, ...]
@@ -26,7 +32,7 @@ class Kernels(NamedTuple):
         return F.conv2d(image, weight, bias, self.stride, self.padding, self.dilation, self.groups)
 
     def image_gradient(self, output: Tensor, weight: Tensor) -> Tensor:
-        # oneDNN vectorises over the channels that it writes, and a stride leaves it short loops.
+        # oneDNN vectorises over output channels, so it is slow with few channels and a stride.
         if self._is_plain(weight) and weight.shape[1] == 1:
             return self._by_patches(output, weight)
         if self._is_plain(weight) and weight.shape[1] <= VECTOR and max(self.stride) > 1:
@@ -44,9 +50,11 @@ class Kernels(NamedTuple):
         return weight.is_cpu and self.groups == 1 and self.dilation == (1, 1)
 
     def _by_patches(self, output: Tensor, weight: Tensor) -> Tensor:
-        """Each output pixel's patch of the image, from one matrix product, and their sum."""
+        """Compute each output pixel's patch of the image in one matrix product, and sum the
+        patches.
+        """
         patches = (output.movedim(1, 3) @ weight.flatten(1)).flatten(1)
-        # Like `F.fold`, in half the time. Pixels count from 1, and place 0 collects the padding.
+        # This is `F.fold` in half the time. Pixels count from 1, and index 0 collects the padding.
         pixels = torch.arange(1, self.size[0] * self.size[1] + 1, dtype=torch.float64)
         places = F.unfold(
             pixels.view(1, *self.size), weight.shape[2:], 1, self.padding, self.stride
@@ -56,7 +64,7 @@ class Kernels(NamedTuple):
         return sums[:, 1:].unflatten(1, (1, *self.size)).clone()
 
     def _by_phases(self, output: Tensor, weight: Tensor) -> Tensor:
-        """One convolution without a stride, whose channels are the pixels of a stride's cell."""
+        """Compute the image's gradient by an unstrided convolution with a channel per phase."""
         (down, across), (top, left) = self.stride, self.padding
         weight = F.pad(weight, (0, -weight.shape[3] % across, 0, -weight.shape[2] % down))
         taps = weight.unflatten(3, (-1, across)).unflatten(2, (-1, down)).flip(2, 4)

@@ -1,1 +1,1 @@
-"""Quality figures: how close generated images are to real ones."""
+"""Quality metrics: how close generated images are to real ones."""

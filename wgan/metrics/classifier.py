@@ -1,4 +1,4 @@
-"""The small MNIST classifier whose features and verdicts score generated digits."""
+"""The small MNIST classifier whose features and predictions score generated digits."""
 
 from pathlib import Path
 
@@ -24,7 +24,7 @@ class DigitClassifier(nn.Module):
         self.head = nn.Linear(64, 10)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        # Taken before the ReLU, which leaves nothing of an image that is no digit at all.
+        # The features come before the ReLU, which would zero those of an image that is no digit.
         features = self.body(images)
         return features, self.head(features.relu())
 
@@ -35,7 +35,10 @@ def _block(inputs: int, outputs: int, stride: int) -> list[nn.Module]:
 
 
 def load_classifier() -> DigitClassifier:
-    """The shipped classifier. Built on the meta device, so that it draws no random numbers."""
+    """Load the shipped classifier.
+
+    It is built on the meta device, so it draws no random numbers.
+    """
     with torch.device("meta"):
         classifier = DigitClassifier()
     classifier.load_state_dict(torch.load(WEIGHTS, weights_only=True), assign=True)

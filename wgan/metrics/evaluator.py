@@ -1,4 +1,4 @@
-"""Scores a model against a data set, and real images the same way."""
+"""The evaluator: it scores a model against a data set, and real images in the same way."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -20,7 +20,7 @@ __all__ = ["Evaluator", "Unavailable"]
 
 Metrics = dict[str, float]
 
-# Caps that keep an evaluation short. The last two figures cost the square of the count.
+# These caps keep an evaluation short. The cost of the last two metrics is quadratic.
 PATCH_SAMPLES = 1024
 PRETRAINED_SAMPLES = 1000
 NEIGHBOUR_SAMPLES = 5000
@@ -29,8 +29,11 @@ MIN_IMAGES = 2 * (formulas.NEIGHBOUR + 1)
 
 
 class Evaluator:
-    """One way to score any data. MNIST's classifier is quick, and looks every time. The pretrained
-    features of other data are slow and may need a download, so they wait for `final`."""
+    """Computes the quality metrics for any data.
+
+    MNIST's classifier is quick, so it is used every time. The pretrained features for other data
+    are slow and may need a download, so they are used only in a `final` evaluation.
+    """
 
     def __init__(
         self, data: Dataset, log: LogConfig, conditional: bool, device: torch.device
@@ -39,13 +42,13 @@ class Evaluator:
             raise Unavailable(f"it takes at least {MIN_IMAGES} images")
         self.data, self.log, self.conditional, self.device = data, log, conditional, device
         self.digits = data.info.source in ("mnist", SUBSET)
-        # What best.pt goes by. Never a figure against test images, which give the reported score.
+        # This metric chooses best.pt. It never uses the test images, which give the reported score.
         self.criterion = "frechet_distance_train" if self.digits else "sliced_wasserstein"
-        self.missing: str | None = None  # a sentence on why the pretrained figures are
+        self.missing: str | None = None  # why there are no metrics in pretrained features
         most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
         self.random = np.random.default_rng(0)
         order = self.random.permutation(len(data.images))
-        # As many training images as samples show what a perfect generator would score.
+        # Scoring as many training images as samples shows what a perfect generator would get.
         self.others, real_samples = np.array_split(order, 2)
         self.patch_count = min(most, PATCH_SAMPLES, len(real_samples))
         if data.held_out is not None:
@@ -57,7 +60,7 @@ class Evaluator:
 
     @property
     def names(self) -> list[str]:
-        """Of the figures that it can give, the one that choices go by first."""
+        """The names of the metrics for this data, starting with the one that chooses best.pt."""
         distances = ["frechet_distance_train", "frechet_distance", "sliced_wasserstein"]
         shares = ["precision", "recall", "copy_share"]
         if not self.digits:
@@ -71,9 +74,10 @@ class Evaluator:
         ]
 
     def score(self, model: Model, final: bool = False) -> Metrics:
-        """Each figure with `NAME_real` beside it, and if `final` each distance's `NAME_error`.
+        """Return each metric, and as `NAME_real` its value for real images.
 
-        The latents are the same every time.
+        If `final`, each distance also gets its standard error, `NAME_error`. The latents are the
+        same every time.
         """
         samples = model.stream(self.count, 0, self.labels)
         images = torch.cat([(batch * 255).round().byte() for batch in samples])
@@ -84,7 +88,7 @@ class Evaluator:
         return found | {f"{name}_real": real[name] for name in found if name in real}
 
     def metrics(self, images: Tensor, final: bool = False) -> Metrics:
-        """For uint8 images, N×C×H×W."""
+        """Compute the metrics of uint8 images, N×C×H×W."""
         patches = self.patches.features(images[: self.patch_count])
         found = _distance("sliced_wasserstein", self.patches.distance, patches, final)
         if (self.digits or final) and self.features:
@@ -98,7 +102,7 @@ class Evaluator:
                 load_classifier() if self.digits else PretrainedFeatures(self.log.feature_model)
             )
         except Unavailable as cause:
-            self.missing = f"There are no figures in pretrained features: {cause}."
+            self.missing = f"There are no metrics in pretrained features: {cause}."
             return None
         return _FeatureMetrics(network.to(self.device), self)
 
@@ -117,13 +121,13 @@ class Evaluator:
 
 
 class _FeatureMetrics:
-    """Samples are compared with `reference`: the test images, or else half of the set."""
+    """The metrics in a network's features. `reference` is the test images, or half of the set."""
 
     def __init__(self, network: nn.Module, evaluator: Evaluator) -> None:
         self.network, self.evaluator, data = network, evaluator, evaluator.data
         most = evaluator.log.evaluate_samples
         self.most = most if evaluator.digits else min(most, PRETRAINED_SAMPLES)
-        self.copies = min(COPY_SAMPLES, max(100, most // 20))  # each is held against all images
+        self.copies = min(COPY_SAMPLES, max(100, most // 20))  # each is compared with all images
         own, labels = evaluator.others[: self.most], None
         if data.held_out is None:
             reference = evaluator.images(own)
@@ -136,7 +140,7 @@ class _FeatureMetrics:
 
         self.real = self._against_reference(self.training, final=False)
         self.real["frechet_distance_train"] = self.real["frechet_distance"]
-        # Training images would flatter the classifier, and are copies by definition.
+        # Use the reference here: the classifier knows the training images, and they are all copies.
         self.real |= {} if logits is None else formulas.class_metrics(logits, labels)
         itself = own[: self.copies] if data.held_out is None else None
         self.real["copy_share"] = formulas.copy_share(reference[: self.copies], data.images, itself)

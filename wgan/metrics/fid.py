@@ -18,7 +18,7 @@ KID_SUBSET = 1000
 
 
 class _Images(torch.utils.data.Dataset[Tensor]):
-    """As torch-fidelity takes them: uint8, with three channels."""
+    """Images as torch-fidelity takes them: uint8, with three channels."""
 
     def __init__(self, images: np.ndarray) -> None:
         self.images = images
@@ -31,14 +31,14 @@ class _Images(torch.utils.data.Dataset[Tensor]):
 
 
 def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -> dict[str, float]:
-    """Of the first `count` samples of seed 0, against all training images."""
+    """Compute both for the first `count` samples of seed 0, against all training images."""
     try:
         import torch_fidelity
     except ImportError:
         raise UserError('--fid needs the extra: pip install ".[fid]" in the clone.') from None
     advice = "Give --fid-weights FILE, with torch-fidelity's weights-inception-2015-12-05 file."
     try:
-        if weights:  # torch-fidelity would run any code in it
+        if weights:  # reject a pickle with code, which torch-fidelity would run
             torch.load(weights, "cpu", weights_only=True)
         torch_fidelity.utils.create_feature_extractor(
             "inception-v3-compat", ["2048"], False, feature_extractor_weights_path=weights
@@ -48,7 +48,7 @@ def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -
         raise UserError(f"Inception's weights cannot be loaded ({cause}). {advice}") from None
 
     labels = None
-    if model.classes and data.labels is not None:  # as frequent as in the data
+    if model.classes and data.labels is not None:  # draw classes as often as in the data
         labels = torch.from_numpy(
             np.resize(np.random.default_rng(0).permutation(data.labels), count)
         )

@@ -1,4 +1,4 @@
-"""The arithmetic of the quality figures. Features are N×F, images uint8 N×C×H×W."""
+"""The formulas of the quality metrics. Features are N×F, and images are uint8, N×C×H×W."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ JACKKNIFE_GROUPS = 10
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """Between the Gaussians that fit the two sets."""
+    """Return the Fréchet distance between the Gaussians that fit the two sets."""
     a, b = a.double(), b.double()
     cov_a, cov_b = a.T.cov(), b.T.cov()
     # tr √(AB) = tr √(√A B √A), which is symmetric, and so stable for singular covariances too.
@@ -37,7 +37,7 @@ def kernel_distance(a: Tensor, b: Tensor) -> float:
 
 
 def standard_error(distance: Callable[[Tensor], float], samples: Tensor) -> float:
-    """How far another draw of as many samples would move it: the jackknife, over ten groups."""
+    """Return the distance's standard error over draws of the samples, by a ten-group jackknife."""
     count = min(JACKKNIFE_GROUPS, len(samples))
     groups = torch.arange(len(samples)) % count
     without = [distance(samples[groups != group]) for group in range(count)]
@@ -50,7 +50,7 @@ def precision_recall(fake: Tensor, real: Tensor) -> tuple[float, float]:
 
 
 def _covered(points: Tensor, others: Tensor) -> float:
-    """Near: closer to one of `others` than that one's third neighbour is."""
+    """Return the share of `points` within the third-neighbour radius of one of `others`."""
     nearest = (
         torch.cdist(part, others).topk(NEIGHBOUR + 1, largest=False) for part in others.split(CHUNK)
     )
@@ -69,8 +69,11 @@ def class_metrics(logits: Tensor, labels: Tensor | None) -> dict[str, float]:
 
 
 def copy_share(images: Tensor, training: np.ndarray, own: np.ndarray | None = None) -> float:
-    """The share of `images` that are three times closer to one training image than to any other,
-    or all but equal to one. `own`: each image's own index in `training`, which does not count."""
+    """Return the share of `images` that copy a training image.
+
+    A copy is three times closer to one training image than to any other, or nearly equal to one.
+    `own` has each image's own index in `training`, which is then skipped.
+    """
     queries = images.flatten(1) / 255
     best = torch.full((len(queries), 2), torch.inf)
     step = max(1, min(CHUNK, 2**24 // queries.shape[1]))

@@ -41,7 +41,7 @@ class PretrainedFeatures(nn.Module):
             raise Unavailable(
                 f"log.feature_model={name} cannot be loaded ({cause}). {advice}"
             ) from None
-        if found["missing_keys"]:  # they would be filled with random numbers
+        if found["missing_keys"]:  # those weights would be random
             raise Unavailable(f"log.feature_model={name} is another kind of model. {advice}")
         self.model = model.eval()
 

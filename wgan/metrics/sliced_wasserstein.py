@@ -21,7 +21,7 @@ PIXELS_PER_BATCH = 2**20
 
 class SlicedWasserstein:
     def __init__(self, reference: Tensor) -> None:
-        """`reference`: uint8 images, N×C×H×W."""
+        """`reference` holds uint8 images, N×C×H×W."""
         self.each = max(8, PATCHES // len(reference))
         levels = self._patches(reference)
         self.statistics = [torch.std_mean(level, (0, 1, 3), keepdim=True) for level in levels]
@@ -31,13 +31,13 @@ class SlicedWasserstein:
         self.reference = _sorted(self._project(levels))
 
     def features(self, images: Tensor) -> Tensor:
-        """N×patches×(levels·directions): each image's patches along each direction."""
+        """Project each image's patches on each direction, giving N×patches×(levels·directions)."""
         return self._project(self._patches(images))
 
     def distance(self, features: Tensor) -> float:
         """The mean over levels and directions, times 1,000 as in the paper."""
         found, count = _sorted(features), self.reference.shape[1]
-        # Each value is held against the reference's at the same quantile.
+        # Each value is compared with the reference's value at the same quantile.
         places = ((np.arange(found.shape[1]) + 0.5) * count / found.shape[1]).astype(int)
         return 1000 * float(np.abs(found - self.reference[:, places]).mean(dtype=np.float64))
 
@@ -47,7 +47,7 @@ class SlicedWasserstein:
         return torch.cat([patches @ self.directions for patches in scaled], 2)
 
     def _patches(self, images: Tensor) -> list[Tensor]:
-        """For each level, N×patches×C×49, from the same random places every time."""
+        """Return N×patches×C×49 for each level, from the same random positions every time."""
         source = torch.Generator().manual_seed(0)
         parts: list[list[Tensor]] = []
         for part in images.split(max(1, PIXELS_PER_BATCH // images[0].numel())):
@@ -65,7 +65,7 @@ class SlicedWasserstein:
 
 
 def _pyramid(images: Tensor) -> Iterator[Tensor]:
-    """What each halving loses, and then the smallest images themselves."""
+    """Yield the levels of a Laplacian pyramid, ending with the smallest images themselves."""
     while min(images.shape[2:]) > 1.5 * SMALLEST_SIDE:
         smaller = F.interpolate(images, scale_factor=0.5, mode="bilinear", antialias=True)
         yield images - F.interpolate(smaller, images.shape[2:], mode="bilinear")
@@ -74,5 +74,8 @@ def _pyramid(images: Tensor) -> Iterator[Tensor]:
 
 
 def _sorted(features: Tensor) -> np.ndarray:
-    """A row for each direction. NumPy sorts several times as fast as torch."""
+    """Sort the projections, with a row for each direction.
+
+    NumPy is several times as fast as torch.
+    """
     return np.sort(features.flatten(0, 1).T.contiguous().numpy())

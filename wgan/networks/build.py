@@ -1,4 +1,4 @@
-"""From a config node to a network, in the shapes that the trainer uses."""
+"""Builds a network from its config node, and adapts it to the shapes that the trainer uses."""
 
 import copy
 import math
@@ -17,7 +17,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 class Adapter(nn.Module):
-    """A network as it was written: its input is reshaped to N×`takes`, its output to N×`gives`."""
+    """Wraps a network, and reshapes its input to N×`takes` and its output to N×`gives`."""
 
     def __init__(self, network: nn.Module, takes: Shape, gives: Shape, shipped: bool) -> None:
         super().__init__()
@@ -26,13 +26,13 @@ class Adapter(nn.Module):
     def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
         count = x.shape[0]
         if not self.shipped:
-            x = x.reshape(count, *self.takes).clone()  # its forward may change that in place
+            x = x.reshape(count, *self.takes).clone()  # `forward` may write to its input
         output = self.network(x) if labels is None else self.network(x, labels)
         return output.reshape(count, *self.gives)
 
 
 def keywords_for(role: str, model: schema.ModelConfig, data: DataInfo) -> dict[str, Any]:
-    """What the class is offered: the data's shape, and the keys of its config node."""
+    """Return the keywords offered to a network's class: the data's shape, and its config node."""
     return {
         "channels": data.channels,
         "size": data.size,
@@ -44,7 +44,10 @@ def keywords_for(role: str, model: schema.ModelConfig, data: DataInfo) -> dict[s
 def build(
     roles: tuple[str, ...], model: schema.ModelConfig, data: DataInfo, count: int
 ) -> list[Adapter]:
-    """On the CPU. A user's class is tried on `count` samples, which also fills its lazy layers."""
+    """Build networks on the CPU.
+
+    A user's is run on `count` samples, which fills any lazy layers.
+    """
     networks = []
     for role in roles:
         section, target = f"model.{role}", getattr(model, role)["_target_"]
@@ -58,7 +61,7 @@ def build(
 def example(
     role: str, model: schema.ModelConfig, data: DataInfo, count: int
 ) -> tuple[Tensor, Tensor | None]:
-    """An input for that network, and its labels."""
+    """Return an example input for the generator or the critic, and its labels."""
     source = torch.Generator().manual_seed(0)
     labels = torch.arange(count) % len(data.classes) if model.conditional else None
     if role == "generator":
@@ -67,7 +70,7 @@ def example(
 
 
 def copy_of(network: Module) -> Module:
-    """A deep copy. Tensors that `forward` left on a layer are taken without their graph."""
+    """Return a deep copy. Tensors that `forward` left on a layer are detached from their graph."""
     left = [v for m in network.modules() for v in (*vars(m).values(), *m.buffers(recurse=False))]
     memo = {id(v): v.detach().clone() for v in left if isinstance(v, Tensor) and not v.is_leaf}
     try:
@@ -96,7 +99,7 @@ def _adapted(
             problems.append(f"{name}.forward fails on {given}: {type(error).__name__}: {error}")
             continue
         if isinstance(output, Tensor):
-            shape = output.shape or (1,)  # `squeeze` leaves a lone score no dimension
+            shape = output.shape or (1,)  # `squeeze` turns a single score into a scalar
             if shape in [(count, *gives) for gives in outputs]:
                 return Adapter(network, takes, outputs[0], shipped=False)
         got = _text(*output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
@@ -111,7 +114,7 @@ def _adapted(
 
 
 def _try(network: nn.Module, x: Tensor, labels: Tensor | None) -> Any:
-    """With gradients on, like the penalty's pass. Running statistics stay new.
+    """Run the network once with gradients enabled, and restore its buffers afterwards.
 
     A frozen parameter that it writes, as in a hand-written spectral norm, becomes a buffer.
     """

@@ -1,4 +1,4 @@
-"""One generator and one critic. `presets` gives them their arguments."""
+"""The configurable convolutional generator and critic. `presets` supplies their arguments."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ LIMITS = {"filters": (1, 1024), "units": (1, 16_384), "modes": (0, 16_384)}
 
 
 def check(norm: str, norms: Sequence[str] = NORMS, **widths: object) -> None:
-    """The keywords that come from a config."""
+    """Validate the keywords that come from a config."""
     if norm not in norms:
         raise UserError(f"norm must be {' or '.join(norms)}, not {norm!r}.")
     for name, value in widths.items():
@@ -57,18 +57,18 @@ class SequentialGenerator(nn.Module):
         if self.codes is not None:
             z = torch.cat([z, self.codes(labels)], 1)
         images, (height, width) = self.layers(z), self.size
-        # Doubling overshoots a size that it does not divide.
+        # Repeated doubling overshoots a size that is not a multiple, so crop.
         return images if images.shape[2:] == self.size else images[..., :height, :width]
 
 
 class ConvGenerator(SequentialGenerator):
-    """Latents N×latent_size to images N×C×H×W: dense layers, then doublings of the side.
+    """Maps latents N×latent_size to images N×C×H×W: dense layers, then doublings of the side.
 
-    `widths`: the channels before each doubling. `units`: the hidden dense layers.
-    `first`: a layer on the latent, such as `Modes`. `output`: the last activation.
-    `norm_maps`: whether feature maps get the norm too, and not only the dense layers.
-    `residuals`: how many of the smallest maps get a residual convolution.
-    `smooth`: whether it doubles by `SmoothTranspose`, in place of `kernel` and `lr_multiplier`.
+    `widths` has the channels before each doubling, and `units` the widths of the hidden dense
+    layers. `first` is a layer on the latent, such as `Modes`, and `output` is the last activation.
+    With `norm_maps`, the feature maps are normalised as well as the dense layers. `residuals` is
+    how many of the smallest maps get a residual convolution. With `smooth`, `SmoothTranspose` does
+    the doubling, and `kernel` and `lr_multiplier` do not apply.
     """
 
     def __init__(
@@ -102,7 +102,8 @@ class ConvGenerator(SequentialGenerator):
             features = width
         start = map_size(len(widths))
         layers += [nn.Linear(features, widths[0] * math.prod(start))]
-        # Rectified while flat where it can be: in place on a view, its backward makes three copies.
+        # Rectify before unflattening if possible: in place on a view, the backward makes three
+        # copies.
         layers += [*([] if norm_maps else [rectifier(slope)]), UnflattenPixels(*start)]
 
         for i, (inputs, outputs) in enumerate(zip(widths, [*widths[1:], channels], strict=True)):
@@ -113,7 +114,7 @@ class ConvGenerator(SequentialGenerator):
                 layers += [norm_layer(norm, inputs), rectifier(slope)]
             elif i:
                 layers += [rectifier(slope)]
-            # An odd kernel can leave out a last row. So the paper's 4×4 doubles to MNIST's 7×7.
+            # An odd kernel can omit the last row, which lets the paper's 4×4 double to MNIST's 7×7.
             extra = [kernel % 2 and (i > 0 or n % 2 == 0) for n in map_size(len(widths) - 1)]
             geometry = kernel, 2, (kernel - 1) // 2, tuple(map(int, extra))
             if smooth:
@@ -124,7 +125,7 @@ class ConvGenerator(SequentialGenerator):
 
 
 class SequentialCritic(nn.Sequential):
-    """Layers from an image to `features`, and a score N×1. Labels reach it by a `Projection`."""
+    """Layers from an image to `features`, and then a score N×1. Labels enter by a `Projection`."""
 
     def __init__(self, layers: list[nn.Module], features: int, classes: int, norm: str) -> None:
         super().__init__(
@@ -149,7 +150,7 @@ class Conv(NamedTuple):
 
 
 class ConvCritic(SequentialCritic):
-    """Images N×C×H×W to scores: convolutions, then hidden dense layers of `units`."""
+    """Maps images N×C×H×W to scores: convolutions, then hidden dense layers of widths `units`."""
 
     def __init__(
         self,
@@ -163,7 +164,7 @@ class ConvCritic(SequentialCritic):
         slope: float = 0.0,
         first_norm: bool = True,
     ) -> None:
-        """`first_norm`: keep an empty place for a norm after the first convolution."""
+        """`first_norm` adds an identity after the first convolution, to match saved names."""
         layers: list[nn.Module] = []
         shape = list(sides(size))
         for i, (width, kernel, stride, padding) in enumerate(convolutions):

@@ -16,7 +16,7 @@ def sides(size: Size) -> tuple[int, int]:
 
 
 def norm_layer(norm: str, features: int, *, flat: bool = False) -> nn.Module:
-    """`flat`: for N×features instead of N×features×H×W. Spectral norm is no layer."""
+    """Return the layer for a `norm` key. `flat` is for inputs N×features rather than N×C×H×W."""
     if norm == "group":
         return nn.LayerNorm(features) if flat else nn.GroupNorm(GROUPS, features)
     if norm == "batch":
@@ -38,7 +38,7 @@ class Residual(nn.Module):
 
 
 class FlattenPixels(nn.Module):
-    """N×C×H×W to N×(H·W·C), which for channels-last activations copies nothing."""
+    """Flattens N×C×H×W to N×(H·W·C), which needs no copy for channels-last activations."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.movedim(1, 3).flatten(1)
@@ -77,10 +77,9 @@ class ScaledTranspose(nn.ConvTranspose2d):
 
 
 class SmoothTranspose(nn.ConvTranspose2d):
-    """Doubling by repeating pixels and then a 3×3 convolution, which leaves no checkerboard.
+    """Doubles the side by repeating pixels and a 3×3 convolution, which leaves no checkerboard.
 
-    That is a 4×4 transposed convolution with the kernel's shifted copies added up, in under half
-    of the multiplications.
+    It is computed as the equivalent 4×4 transposed convolution, in under half the multiplications.
     """
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -92,7 +91,10 @@ class SmoothTranspose(nn.ConvTranspose2d):
 
 
 class SaturatingSigmoid(nn.Module):
-    """Reaches 0 and 1, as real pixels do. A faint haze would let the critic tell fakes by it."""
+    """A sigmoid that reaches 0 and 1, as real pixels do.
+
+    Otherwise a faint haze gives fakes away.
+    """
 
     def __init__(self, overshoot: float = 0.1) -> None:
         super().__init__()
@@ -103,16 +105,16 @@ class SaturatingSigmoid(nn.Module):
 
 
 class Modes(nn.Module):
-    """Adds to a latent which of some learned directions it points in, as a nearly one-hot code.
+    """Appends a nearly one-hot code to a latent: which of some learned directions it points in.
 
-    Digits are islands. A generator that is smooth in its latent has to draw the water between
-    them, and the code lets it cross quickly. That buys sure digits at some cost in recall.
-    `relative_length` is the code's length over the latent's. A longer code gives clearer digits,
-    and fixes the frequency of each digit early in training.
+    Digit classes are separate clusters. A generator that is smooth in its latent also has to draw
+    the shapes between them, and the code lets it pass those quickly. That gives clearer digits at
+    some cost in recall. `relative_length` is the code's length over the latent's. A longer code
+    gives clearer digits, and fixes the frequency of each digit early in training.
 
-    The true gradient of a very sharp code comes from the few latents on a border. Given a
-    `training_sharpness`, training passes back the gradient of that gentler code instead, to which
-    the whole batch contributes, and each mode learns an offset that sets its share.
+    The true gradient of a very sharp code comes only from the few latents near a border. With
+    `training_sharpness`, the backward pass uses the gradient of that softer code, to which the
+    whole batch contributes. Each mode then also learns an offset that sets its frequency.
     """
 
     def __init__(
@@ -130,11 +132,11 @@ class Modes(nn.Module):
         self.sharpness, self.training_sharpness = sharpness, training_sharpness
 
     def forward(self, z: Tensor) -> Tensor:
-        offsets = None if self.offsets is None else 2.0 * self.offsets  # to learn twice as fast
+        offsets = None if self.offsets is None else 2.0 * self.offsets  # they learn twice as fast
         closeness = F.linear(z, F.normalize(self.directions), offsets)
         code = (self.sharpness * closeness).softmax(1)
         if self.training_sharpness:
-            # Further down come subnormal numbers, which some CPUs multiply very slowly.
+            # Zero the smallest values, because some CPUs multiply subnormal numbers very slowly.
             code = F.threshold(code, 1e-20, 0)
             if self.training and torch.is_grad_enabled():
                 gentle = (self.training_sharpness * closeness).softmax(1)

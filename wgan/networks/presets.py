@@ -1,6 +1,7 @@
-"""The arguments of each `model=`. Checkpoints hold none of the fixed ones, so those must stay.
+"""The networks of each `model=`. Checkpoints do not store the fixed arguments, so keep them.
 
-Each takes the data's `channels`, `size` and `classes`, and the keys of its node in conf/model/.
+Each preset takes the data's `channels`, `size` and `classes`, and the keys of its node in
+conf/model/.
 """
 
 import math
@@ -14,12 +15,12 @@ CRITIC_NORMS = (*NORMS, "spectral")
 
 
 def _widths(size: Size, filters: int) -> list[int]:
-    """Channels after each halving, until the shorter side is 8 or less."""
+    """Return the channel widths for halving the image until its shorter side is 8 or less."""
     return [filters * 2**i for i in range(max(2, math.ceil(math.log2(min(sides(size)) / 8))))]
 
 
 def _photo_widths(size: Size, filters: int) -> list[int]:
-    """Likewise, until it is about 4."""
+    """Return the channel widths for halving the image down to about 4 pixels."""
     return [filters * min(2**i, 8) for i in range(round(math.log2(min(sides(size)) / 4)))]
 
 
@@ -37,7 +38,7 @@ def _digit_generator(
     **code: float,
 ) -> ConvGenerator:
     check(norm, filters=filters, units=units, modes=modes)
-    # A label names its island already.
+    # A conditional model gets no mode code: its label does that job.
     first = Modes(latent_size, modes, **code) if modes and not classes else None
     return ConvGenerator(
         *(channels, size, latent_size, classes, norm),
@@ -54,7 +55,10 @@ def SharpGenerator(
     channels: int, size: Size, latent_size: int, classes: int,
     norm: str = "group", filters: int = 16, units: int = 256, modes: int = 32,
 ) -> ConvGenerator:  # fmt: skip
-    """Draws few shapes that are between two digits, and so turns abruptly on a walk."""
+    """The default generator.
+
+    It draws few shapes between two digits, so interpolations are abrupt.
+    """
     given = channels, size, latent_size, classes, norm, filters, units, modes
     return _digit_generator(
         *given, lr_multiplier=24, relative_length=0.3, sharpness=48, training_sharpness=3
@@ -81,7 +85,7 @@ def Generator(
     channels: int, size: Size, latent_size: int, classes: int,
     norm: str = "group", filters: int = 16, units: int = 128, modes: int = 32,
 ) -> ConvGenerator:  # fmt: skip
-    """`model=fast`."""
+    """The generator of `model=fast`."""
     check(norm, filters=filters, units=units, modes=modes)
     check_groups(filters)
     return ConvGenerator(
@@ -124,9 +128,13 @@ def _check_critic(norm: str, filters: int, units: int) -> None:
 def WideCritic(
     channels: int, size: Size, classes: int, norm: str = "none", filters: int = 32, units: int = 256
 ) -> ConvCritic:
-    """Its first patches are wide enough to hold a bend or the end of a stroke."""
+    """The default critic.
+
+    Its first kernels are wide enough to see a bend or the end of a stroke.
+    """
     _check_critic(norm, filters, units)
-    down, across = (3 if side % 4 == 3 else 2 for side in sides(size))  # to reach the last row
+    # Padding to cover the last row.
+    down, across = (3 if side % 4 == 3 else 2 for side in sides(size))
     layers, side = [Conv(filters, 8, 4, (down, across))], (min(sides(size)) + 1) // 4
     while side > 8:
         layers.append(Conv(2 * layers[-1].width))
@@ -147,7 +155,7 @@ def DeepCritic(
 def Critic(
     channels: int, size: Size, classes: int, norm: str = "none", filters: int = 16, units: int = 128
 ) -> ConvCritic:
-    """`model=fast`."""
+    """The critic of `model=fast`."""
     _check_critic(norm, filters, units)
     layers = [Conv(width) for width in _widths(size, filters)]
     return ConvCritic(channels, size, classes, norm, convolutions=layers, units=[units], slope=0.2)

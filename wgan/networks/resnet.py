@@ -10,7 +10,7 @@ from wgan.networks.presets import CRITIC_NORMS
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
-    """3×3, with the paper's He initialisation."""
+    """Return a 3×3 convolution with the paper's He initialisation."""
     layer = nn.Conv2d(inputs, outputs, 3, padding=1)
     nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
     return layer
@@ -21,7 +21,7 @@ def _doublings(size: Size) -> int:
 
 
 def _block(width: int, norm: str, resample: nn.Module | None = None) -> Residual:
-    """Two convolutions, each after a norm and a ReLU. It doubles before, and halves after."""
+    """Return two pre-activation convolutions. Upsampling comes before them, and pooling after."""
     first, second = ([norm_layer(norm, width), nn.ReLU(), _conv(width, width)] for _ in range(2))
     if resample is None:
         return Residual(*first, *second)

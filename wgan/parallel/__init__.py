@@ -1,2 +1,5 @@
-"""The parallel modes. Each answers one question: given this objective and this global batch, leave
-the gradient of the global mean on the weights."""
+"""The parallel strategies, and the devices and processes that they run on.
+
+Given an objective and a global batch, a strategy leaves the gradient of the global mean cost on the
+weights.
+"""

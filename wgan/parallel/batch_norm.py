@@ -15,7 +15,10 @@ Total = Callable[[Tensor], Tensor]
 
 
 def global_statistics(probe: ProbeResult, total: Total) -> AbstractContextManager[Any]:
-    """A scope for one thread's forward pass. `total` sums over all devices, differentiably."""
+    """Return a scope in which one thread's BatchNorm layers use the global batch's statistics.
+
+    `total` is a differentiable sum over all devices.
+    """
     return _GlobalStatistics(total) if probe.batch_norm else nullcontext()
 
 
@@ -45,7 +48,7 @@ class _GlobalStatistics(TorchFunctionMode):
         sums = self.total(torch.cat([rows.sum(0), rows.new_full((1,), len(rows))]))
         count = sums[-1].detach()
         mean = sums[:-1] / count
-        # A second round, since the mean of squares minus the squared mean cancels badly.
+        # This takes a second sum, since the mean of squares minus the squared mean loses precision.
         variance = self.total((rows - mean).square().sum(0)) / count
         if running_mean is not None and running_var is not None:
             with torch.no_grad():

@@ -1,4 +1,4 @@
-"""The processes of a job, and the few things that they do together."""
+"""The distributed context: the processes of a job, and the collectives that they share."""
 
 import atexit
 import gc
@@ -14,7 +14,8 @@ from weakref import WeakSet
 import torch
 import torch.distributed as dist
 
-# DDP imports it later, when its default arguments would bind the job's group, and keep it for ever.
+# Import this before the process group exists. DDP would import it later, and its default arguments
+# would then keep the group alive for ever.
 import torch.distributed.nn.functional
 from torch import Tensor
 
@@ -25,20 +26,23 @@ from wgan.system import cluster, console
 from wgan.system.machine import allowed_cpus
 
 T = TypeVar("T")
-# A rank that is alive may take any time, as in an evaluation. The watchdog ends a job that hangs.
+# Collectives may wait this long, as for an evaluation. It is the watchdog that ends a hung job.
 PATIENCE = timedelta(days=1)
 _joined: list["DistributedContext"] = []
 
 
 class Captured(Protocol):
-    """A graph, which may hold collectives."""
+    """A captured graph, which may contain collectives."""
 
     def free(self) -> None: ...
 
 
 @dataclass(eq=False)
 class DistributedContext:
-    """Without arguments: this process alone, where every operation is trivial."""
+    """This process's rank among its peers.
+
+    The default is a process alone, with no-op collectives.
+    """
 
     rank: int = 0
     world_size: int = 1
@@ -53,16 +57,16 @@ class DistributedContext:
     _groups: dict[str, Any] = field(default_factory=dict)
 
     def in_step(self, inside: bool = True) -> AbstractContextManager[None]:
-        """A scope in which the watchdog limits the time. `inside=False` lifts that for a while."""
+        """Return a scope whose time the watchdog limits. `inside=False` suspends that limit."""
         return self.watchdog.scope(inside) if self.watchdog else nullcontext()
 
     def note_collective(self) -> None:
-        """So that the watchdog can tell a stuck rank from those that wait for it."""
+        """Count a collective, so that the watchdog can tell a stuck rank from waiting ones."""
         if self.watchdog:
             self.watchdog.collectives += 1
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank. It travels over gloo and waits for no GPU."""
+        """Return every rank's value on every rank. This uses gloo, and so waits for no GPU."""
         if self.world_size == 1:
             return [value]
         values: list[Any] = [None] * self.world_size
@@ -93,7 +97,7 @@ class DistributedContext:
                     )
 
     def vote(self, yes: bool) -> Callable[[], bool]:
-        """Start asking whether any rank says yes. Calling the result waits for the answer."""
+        """Start asking whether any rank says yes. Call the result to wait for the answer."""
         if self.world_size == 1:
             return lambda: yes
         count = torch.tensor([int(yes)])
@@ -101,24 +105,33 @@ class DistributedContext:
         return lambda: work.wait() and bool(count)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """Over all ranks. It can be differentiated, and a graph can hold it."""
+        """Sum a tensor over all ranks.
+
+        The sum is differentiable, and can be captured in a graph.
+        """
         return _all_reduce(tensor) if self.world_size > 1 or self in _joined else tensor
 
     def group(self, device: torch.device) -> Any:
-        """The process group for tensors on `device`. NCCL wants a GPU for each rank."""
+        """Return the process group for tensors on `device`.
+
+        NCCL needs a separate GPU for each rank.
+        """
         backend = "nccl" if device.type == "cuda" and not self.shares_gpus else "gloo"
         if backend not in self._groups:
             self._groups[backend] = dist.new_group(backend=backend, timeout=PATIENCE)
         return self._groups[backend]
 
     def leave(self) -> None:
-        """End gloo's threads. One that frees a tensor while Python shuts down aborts it."""
+        """Destroy the process groups.
+
+        A gloo thread that outlives Python's shutdown can abort it.
+        """
         if self.watchdog:
             self.watchdog.stop()
-        for graph in self.graphs:  # NCCL's group would wait for ever for one that is still there
+        for graph in self.graphs:  # NCCL's shutdown waits for ever on a live graph
             graph.free()
         self._groups.clear()
-        gc.collect()  # DDP holds its group in a cycle
+        gc.collect()  # DDP holds its group in a reference cycle
         if dist.is_initialized():
             dist.destroy_process_group()
 
@@ -137,7 +150,10 @@ _all_reduce.register_autograd(lambda ctx, gradient: _all_reduce(gradient))
 
 
 def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> DistributedContext:
-    """Join the other processes that `launcher` has started. A process does so once."""
+    """Join the other processes that `launcher` has started.
+
+    A second call returns the same context.
+    """
     if _joined:
         return _joined[0]
     host, port = launcher.address(command)
@@ -145,7 +161,7 @@ def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> 
     if host == cluster.LOOPBACK and launcher.name != cluster.TORCHRUN:
         os.environ.update(rendezvous.keep_to_loopback() | dict(os.environ))
     store = rendezvous.tcp_store(host, port, launcher.rank, timeout)
-    # Should two jobs get the same port, the ranks of one never train with the other's.
+    # If two jobs get the same port, the prefix keeps their ranks apart.
     store = dist.PrefixStore(f"job {launcher.job}", store)
     return join_through(store, launcher, timeout, _print_error)
 
@@ -153,12 +169,15 @@ def join(launcher: cluster.Launcher, command: Sequence[str], timeout: float) -> 
 def join_through(
     store: "dist.Store", launcher: cluster.Launcher, timeout: float, report: Callable[[str], None]
 ) -> DistributedContext:
-    """`report` is told why the watchdog ends the job, before this process exits."""
-    # After a failure NCCL would leave a mark in torchrun's store, at which restarted workers abort.
+    """Join the ranks that share `store`.
+
+    If the watchdog ends the job, it passes `report` the cause.
+    """
+    # After a failure, NCCL would leave a key in torchrun's store that aborts restarted workers.
     os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0")
     rank, size = launcher.rank, launcher.size
     store = rendezvous.meet(store, rank, size, timeout)
-    # With a client of its own, since the main thread's may be waiting.
+    # The watchdog gets its own client of the store, since the main thread's may be blocked.
     context = DistributedContext(
         rank, size, watchdog=Watchdog(store.clone(), rank, size, timeout, report)
     )
@@ -167,7 +186,7 @@ def join_through(
     cluster.has_peers = size > 1
     atexit.register(context.leave)
 
-    # A launcher may deal the ranks to the nodes in any order and number.
+    # A launcher may assign ranks to nodes in any order and number.
     node, cpus = launcher.node or socket.gethostname(), allowed_cpus()
     everyone = context.gather((node, cpus))
     here = {other: theirs for other, (where, theirs) in enumerate(everyone) if where == node}

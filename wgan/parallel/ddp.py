@@ -22,8 +22,12 @@ ONE_BUCKET_MB = 2**20  # so large that all gradients share a bucket
 class DDP(Strategy):
     @cached_property
     def parallel(self) -> DistributedDataParallel:
-        """Made at the first step, when both networks have their final form."""
-        # DDP waits for a gradient of every weight that needs one when it is built.
+        """The DDP wrapper.
+
+        It is built at the first step, when both networks have their final form.
+        """
+        # DDP waits for every weight that required a gradient when it was built, so freeze the
+        # others.
         trained = set(self.weights)
         others = [w for w in self.objective.parameters() if w.requires_grad and w not in trained]
         # Buffers are equal on all ranks already. The keyword was renamed after torch 2.11.
@@ -71,7 +75,7 @@ def _sum_in_order(
 
 
 class _Reach(torch.autograd.Function):
-    """Leads the backward pass to every weight. DDP would wait in vain for one that it missed."""
+    """Connects every weight to the backward pass. DDP would wait for ever for an unused one."""
 
     @staticmethod
     def forward(ctx: Any, total: Tensor, *weights: Tensor) -> Tensor:
@@ -84,7 +88,7 @@ class _Reach(torch.autograd.Function):
 
 
 class FlatDDP(Strategy):
-    """Inside a graph, where DDP's hooks cannot run: one sum of all gradients after the passes."""
+    """ddp inside a graph, where DDP's hooks cannot run. It sums all gradients after the passes."""
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         context, results = self.layout.context, []

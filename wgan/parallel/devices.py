@@ -1,4 +1,4 @@
-"""What runs where: the devices and threads that a config gets on this machine."""
+"""Chooses the devices and the thread count for a config on this machine."""
 
 import os
 import re
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Layout:
-    devices: tuple[torch.device, ...]  # those of this process; the weights are on the first
+    devices: tuple[torch.device, ...]  # this process's devices; the weights are on the first
     threads: int
     context: DistributedContext
 
@@ -38,11 +38,11 @@ class Layout:
 
     @property
     def count(self) -> int:
-        """Devices over all nodes."""
+        """The number of devices over all nodes."""
         return len(self.devices) * self.context.world_size
 
     def run_in_threads(self, calls: Sequence[Callable[[], T]]) -> list[T]:
-        """Each call in the thread of its device, which lasts as long as the layout."""
+        """Run each call in its device's thread. The threads last as long as the layout."""
         running = [thread.submit(call) for thread, call in zip(self._threads, calls, strict=False)]
         wait(running)
         return [future.result() for future in running]
@@ -53,14 +53,14 @@ class Layout:
 
 
 def _enter(device: torch.device, threads: int) -> None:
-    """OpenMP's thread count and the current GPU belong to each thread."""
+    """Set up a device's thread. OpenMP's thread count and the current GPU are local to a thread."""
     torch.set_num_threads(threads)
     if device.type == "cuda":
         torch.accelerator.set_device_index(device.index)
 
 
 def layout_for(config: Config, context: DistributedContext) -> Layout:
-    """Under `ddp`, all ranks must ask together."""
+    """Return this process's devices and threads. Under `ddp`, all ranks must call this together."""
     ddp = config.parallel.name == "ddp"
     devices = (_rank_device(config, context),) if ddp else node_devices(config)
     cores = usable_cores() // context.ranks_on_my_cpus
@@ -73,7 +73,7 @@ def layout_for(config: Config, context: DistributedContext) -> Layout:
 
 def _rank_device(config: Config, context: DistributedContext) -> torch.device:
     device = node_devices(config, context.local_size)[context.local_rank]
-    # Ranks that each see only their own GPU all call it cuda:0, so its UUID tells them apart.
+    # A rank that sees only its own GPU calls it cuda:0, so GPUs are compared by UUID.
     gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
     visible = [str(torch.cuda.get_device_properties(index).uuid) for index in gpus]
     taken = context.gather((context.node, device.index, visible[device.index]) if visible else None)
@@ -91,7 +91,10 @@ def _rank_device(config: Config, context: DistributedContext) -> torch.device:
 
 
 def device_type(requested: str) -> str:
-    """`auto` is a CUDA card if the machine has one, whether or not torch can use it."""
+    """Resolve the `device` key.
+
+    `auto` is CUDA if there is a card, even one that torch cannot use.
+    """
     if requested == "auto":
         return "cuda" if torch.cuda.device_count() else "cpu"
     if requested != "cpu" and not torch.get_device_module(requested).device_count():
@@ -103,7 +106,7 @@ def device_type(requested: str) -> str:
 
 
 def one_device(name: str) -> torch.device:
-    """For `--device` and `wgan.load`: auto, cpu, mps, cuda, or cuda:INDEX."""
+    """Return the device that `--device` or `wgan.load` names."""
     found = re.fullmatch(r"(auto|cpu|mps|cuda)(?::(\d+))?", name)
     if not found:
         raise UserError(f"the device must be auto, cpu, mps, cuda or cuda:INDEX, not {name!r}.")
@@ -111,7 +114,7 @@ def one_device(name: str) -> torch.device:
 
 
 def node_devices(config: Config, workers: int | None = None) -> tuple[torch.device, ...]:
-    """The devices of this node. `workers`: how many processes a launcher has started on it."""
+    """Return this node's devices. `workers` is how many processes a launcher has started on it."""
     strategy, requested, kind = (
         config.parallel.name,
         config.parallel.devices,
@@ -149,7 +152,7 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
             f"parallel.devices is {len(indices)}, but the launcher has started {workers} ranks on "
             "this node. Make the two match, or leave parallel.devices out."
         )
-    if workers and gpus and not isinstance(requested, tuple):  # each may see only its own
+    if workers and gpus and not isinstance(requested, tuple):  # a rank may see only its own GPU
         return _devices(kind, [index % gpus for index in indices])
     return _devices(kind, indices)
 
@@ -172,7 +175,7 @@ def describe(config: Config, layout: Layout) -> str:
 
 
 def hardware(layout: Layout) -> str:
-    """Everything that decides how this process rounds."""
+    """Describe everything that decides how this process rounds."""
     if layout.device.type == "cpu":
         instructions = torch.backends.cpu.get_cpu_capability()
         device = f"{cpu_name()} ({instructions}, {_count(layout.threads, 'thread')})"
@@ -219,7 +222,7 @@ def _devices(kind: str, indices: Sequence[int]) -> tuple[torch.device, ...]:
 
 
 def _require_driver() -> None:
-    """torch counts cards through NVML, which also answers where CUDA cannot start."""
+    """Check that CUDA starts. torch counts cards through NVML, which works without CUDA."""
     with warnings.catch_warnings(record=True, action="always") as caught:
         if torch.cuda.is_available():
             return
@@ -232,10 +235,13 @@ def _require_driver() -> None:
 
 
 def _require_kernels(index: int) -> None:
-    """A binary runs on later cards of its generation, and PTX (compute_) on all later cards."""
-    with warnings.catch_warnings(action="ignore"):  # torch's own account is a page long
+    """Check that torch has kernels for this GPU.
+
+    A binary (sm_) runs on later cards of its generation, and PTX (compute_) on all later cards.
+    """
+    with warnings.catch_warnings(action="ignore"):  # torch's own warning is a page long
         built, card = torch.cuda.get_arch_list(), torch.cuda.get_device_capability(index)
-    found = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built))  # none in a build for AMD's
+    found = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built))  # empty in a ROCm build
     if found and not any(
         (int(major), int(minor)) <= card and (form == "compute" or int(major) == card[0])
         for form, major, minor in found
@@ -250,7 +256,7 @@ def _require_kernels(index: int) -> None:
 
 @cache
 def _free_gpu(gpus: int) -> tuple[int, BaseFileLock]:
-    """The first GPU that no other process holds this way. The cache keeps its lock alive."""
+    """Lock the first GPU that no other such run has locked. `cache` keeps the lock alive."""
     _require_driver()
     folder = cache_folder() / "gpus"
     require_locks(folder)

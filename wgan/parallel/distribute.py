@@ -14,7 +14,7 @@ from wgan.parallel.strategy import Single, Strategy
 def distribute(
     objective: nn.Module, trained: nn.Module, config: Config, probe: ProbeResult, layout: Layout
 ) -> Strategy:
-    """The mode that the plan asks for. `trained` is the part of `objective` that gets gradients."""
+    """Return the run's strategy. `trained` is the part of `objective` that gets gradients."""
     parallel = config.parallel
     strategies: dict[str, type[Strategy]] = {
         "single": Single,

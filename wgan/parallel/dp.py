@@ -48,7 +48,7 @@ class DataParallel(nn.DataParallel):
     """
 
     def __init__(self, module: nn.Module, layout: Layout) -> None:
-        nn.Module.__init__(self)  # DataParallel's own would look for GPUs
+        nn.Module.__init__(self)  # DataParallel's own __init__ would look for GPUs
         self.module, self.layout, self.src_device_obj = module, layout, layout.device
         self.device_ids, self.output_device = list(range(len(layout.devices))), 0
 
@@ -76,7 +76,7 @@ class DataParallel(nn.DataParallel):
 
 
 class _Broadcast(torch.autograd.Function):
-    """A copy of a tensor on each device. Their gradients are added in the order of the devices.
+    """Copies a tensor to each device, and adds the copies' gradients in the order of the devices.
 
     For separate copies, autograd would add them in the order in which the devices finish.
     """
@@ -96,7 +96,7 @@ class _Broadcast(torch.autograd.Function):
 def _replica(
     module: nn.Module, device: torch.device, first: bool, made: dict[Any, Any]
 ) -> nn.Module:
-    """`made`: this device's copy of each weight. It also gets the copy of each module."""
+    """Replicate a module. `made` maps each weight to its copy, and collects the modules' copies."""
     if module not in made:
         made[module] = replica = module._replicate_for_data_parallel()
         for name, child in module._modules.items():
@@ -110,7 +110,7 @@ def _replica(
 
 
 class _AllReduce:
-    """Where the replicas of one pass meet to add up BatchNorm's statistics."""
+    """Sums BatchNorm's statistics over the replicas of one pass, which wait for each other here."""
 
     failure: Exception
     totals: tuple[Tensor, ...]
@@ -120,7 +120,7 @@ class _AllReduce:
         self.parts: dict[int, Tensor] = {}
 
     def sum(self, index: int, part: Tensor) -> Tensor:
-        # All replicas are in one autograd graph, so the backward pass needs no meeting.
+        # All replicas are in one autograd graph, so the backward pass needs no barrier.
         self.parts[index] = part
         self.barrier.wait()
         if index == 0:
@@ -132,7 +132,7 @@ class _AllReduce:
 
 
 class _Scoped(nn.Module):
-    """The objective inside a scope, which has to be entered in the replica's own thread."""
+    """Runs the objective inside a scope, which must be entered in the replica's own thread."""
 
     def __init__(self, objective: nn.Module) -> None:
         super().__init__()

@@ -1,8 +1,8 @@
-"""`compile=true`: a whole iteration as one graph, with its draws and rates as the inputs.
+"""`compile=true`: a whole iteration as one graph, whose inputs are the batches and learning rates.
 
-On a GPU that is a CUDA graph, which needs no compiler. On a CPU the iteration is traced through
-all of its backward passes, and that flat graph is compiled. `torch.compile` on the iteration
-itself cannot differentiate twice, and may drop the penalty's gradient without a word.
+On a GPU that is a CUDA graph, which needs no compiler. On a CPU the iteration is traced through all
+of its backward passes, and that flat graph is compiled. `torch.compile` on the iteration itself
+cannot differentiate twice, and may silently drop the penalty's gradient.
 """
 
 import gc
@@ -28,7 +28,7 @@ WARM_UPS = 2  # for the optimisers' state, cuDNN's plans and NCCL's connections
 
 
 def require_compiler() -> None:
-    """For a CPU."""
+    """Check for the C++ compiler that a graph needs on a CPU."""
     usual = {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++")
     if shutil.which(compiler := os.environ.get("CXX", usual)) is None:
         raise UserError(
@@ -38,7 +38,10 @@ def require_compiler() -> None:
 
 
 class Graph:
-    """Stands in for `function`. What it returns is overwritten by the next call."""
+    """Captures `function` at the first call, and replays it.
+
+    The next call overwrites its result.
+    """
 
     def __init__(
         self,
@@ -67,19 +70,22 @@ class Graph:
         self.replay = None
 
     def _static(self, value: Any) -> Any:
-        if isinstance(value, float):  # CUDA's fused Adam takes its rate in float32 only
+        if isinstance(value, float):  # CUDA's fused Adam takes its lr in float32 only
             dtype = torch.float64 if self.device.type == "cpu" else torch.float32
             return torch.full((), value, dtype=dtype, device=self.device)
         return None if value is None else value.clone()
 
     def _capture(self) -> Callable[[], Any]:
-        """Capturing really runs some iterations, which must leave no trace."""
+        """Capture the iteration.
+
+        That really runs some iterations, so the state is restored after.
+        """
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         iterate = partial(self.function, *self.inputs)
         if self.device.type == "cuda":
             replay = _as_cuda_graph(iterate)
         else:
-            iterate()  # for the optimisers' state
+            iterate()  # this creates the optimisers' state
             with self.context.in_step(False):  # compiling can take minutes
                 replay = _as_compiled_trace(iterate, self.state)
                 replay()  # the first call compiles
@@ -93,13 +99,13 @@ class Graph:
 def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
-    gc.collect()  # an earlier run's graph that is freed during a capture would spoil it
+    gc.collect()  # freeing an earlier run's graph during the capture would corrupt it
     with torch.cuda.stream(stream), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*capturable=True")
         for _ in range(WARM_UPS):
             iterate()
     try:
-        # NCCL's watchdog asks for events from a thread of its own, which a global capture forbids.
+        # NCCL's watchdog queries events from its own thread, which a global capture forbids.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             outputs = iterate()
     except torch.OutOfMemoryError:
@@ -145,8 +151,11 @@ def _as_compiled_trace(
 
 
 def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> list[Tensor]:
-    """Have the graph work on copies of the state, and return them: the compiler fails on one that
-    changes so many of its inputs. Gives the tensors that they are for."""
+    """Rewrite the graph to work on copies of the state and to return them.
+
+    The compiler fails on a graph that changes so many of its inputs. This function returns the
+    state's tensors, in the order of those outputs.
+    """
     graph, by_address = traced.graph, {tensor.data_ptr(): tensor for tensor in state.values()}
     copies: dict[int, Node] = {}
     for node in [node for node in graph.nodes if node.op == "get_attr"]:
@@ -164,7 +173,7 @@ def _return_changes(traced: GraphModule, state: dict[str, Tensor]) -> list[Tenso
 
 
 def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
-    """torch's fused kernel in plain operations, since the compiler does not know it."""
+    """torch's fused AdamW in plain operations, since the compiler does not know that kernel."""
     beta1, beta2, eps, decay = (settings[k] for k in ("beta1", "beta2", "eps", "weight_decay"))
     weights, gradients, means, squares, _, steps = lists
     for weight, gradient, mean, square, step in zip(
@@ -177,7 +186,7 @@ def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
 
 
 class _TensorLearningRates(TorchFunctionMode):
-    """On a CPU, torch's RMSprop would read a rate that is a tensor as a number."""
+    """Keeps a learning rate a tensor. On a CPU, torch's RMSprop would convert it to a float."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

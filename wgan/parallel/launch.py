@@ -1,7 +1,7 @@
-"""Start workers on this machine, on loopback only, and end them all if one fails.
+"""Starts ddp's workers on this machine, on loopback only, and ends them all if one fails.
 
-They get their task, meet, and leave their results and errors in a private folder. torchrun's
-launcher would listen on every interface, and gives workers only 30 seconds to save.
+The workers read their task, meet, and write their results and errors in a private folder.
+torchrun's launcher would listen on every interface, and gives workers only 30 seconds to save.
 """
 
 import math
@@ -24,7 +24,7 @@ from wgan.parallel.worker import PEER_FAILED
 from wgan.system import stop
 from wgan.system.files import replace
 
-GRACE_SECONDS = 2  # after a failure, for rank 0 to note it in the summary
+GRACE_SECONDS = 2  # after a failure, rank 0 has this long to write the summary
 T = TypeVar("T")
 
 
@@ -40,7 +40,7 @@ def require_posix() -> None:
 
 
 def launch(count: int, timeout: float, function: Callable[..., T], *arguments: Any) -> T:
-    """Call `function(world, *arguments)` in each of `count` processes; return rank 0's result."""
+    """Call `function(context, *arguments)` in each of `count` processes. Return rank 0's result."""
     require_posix()
     environment = os.environ | {
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count)),
@@ -86,7 +86,7 @@ def launch(count: int, timeout: float, function: Callable[..., T], *arguments: A
 
 
 def _first_failure(folder: Path, codes: list[int | None]) -> BaseException:
-    """The cause, and not what the other workers made of losing their peer."""
+    """Return the first worker's error, rather than the others' reports of a lost peer."""
     if errors := sorted(folder.glob("error.*")):  # their names sort by time
         return UserError(errors[0].read_text())
     ended = {rank: code for rank, code in enumerate(codes) if code}

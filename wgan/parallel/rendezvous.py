@@ -1,4 +1,4 @@
-"""How the ranks of a job find each other: through a key-value store that rank 0 opens."""
+"""The rendezvous: a job's ranks find each other through a key-value store that rank 0 opens."""
 
 import atexit
 import os
@@ -29,14 +29,16 @@ def tcp_store(host: str, port: int, rank: int, timeout: float) -> "dist.Store":
                 LOOPBACK, port, is_master=True, wait_for_workers=False, master_listen_fd=own
             )
         except (OSError, dist.DistNetworkError):
-            atexit.register(kill_srun_step)  # once the error is shown
+            atexit.register(kill_srun_step)  # this runs after the error is shown
             raise UserError(
                 f"rank 0 cannot listen on port {port}. Another job or program may be using it. "
                 "Leave MASTER_PORT unset, or set it to a free port in every process."
             ) from None
 
     def missing() -> str | None:
-        """torch would wait too, but deaf to signals, and with a stack trace for each attempt."""
+        """Probe the port. torch's own wait ignores signals, and prints a stack trace for each
+        attempt.
+        """
         with suppress(OSError), socket.create_connection((host, port), timeout=5):
             return None
         return f"rank 0 at {host}:{port}"
@@ -46,11 +48,11 @@ def tcp_store(host: str, port: int, rank: int, timeout: float) -> "dist.Store":
 
 
 def meet(store: "dist.Store", rank: int, size: int, timeout: float) -> "dist.Store":
-    """Wait for every rank. Returns a part of `store` that no earlier start has written to.
+    """Wait for every rank, and return a part of `store` that no earlier start has written to.
 
-    torchrun keeps its store over restarts, so dead workers' addresses are still in it, and the
-    nodes may not agree on how many restarts there were. So rank 0 makes up a name, and sends it to
-    the new address that each rank leaves.
+    torchrun keeps its store over restarts, so it still has dead workers' addresses, and the nodes
+    may disagree on the number of restarts. So rank 0 makes up a prefix, and sends it to a new key
+    that each rank names.
     """
     name = uuid.uuid4().hex
     if rank > 0:
@@ -78,7 +80,7 @@ def meet(store: "dist.Store", rank: int, size: int, timeout: float) -> "dist.Sto
 
 
 def keep_to_loopback() -> dict[str, str]:
-    """The variables for a job on one machine. NCCL's monitor would listen on port 28028."""
+    """Return the variables that keep gloo and NCCL on loopback, and NCCL off its port 28028."""
     interface = next(name for _, name in socket.if_nameindex() if name in ("lo", "lo0"))
     names = "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"
     return dict.fromkeys(names, interface) | {"NCCL_RAS_ENABLE": "0"}
@@ -90,7 +92,7 @@ def name_ranks(ranks: list[int]) -> str:
 
 
 def _wait(missing: Callable[[], str | None], timeout: float) -> None:
-    """Until nobody is `missing`."""
+    """Wait until `missing` names nobody, or raise an error at the time limit."""
     started, said = time.monotonic(), False
     limit = max(TIMEOUTS_TO_JOIN * timeout, LEAST_SECONDS)
     while who := missing():

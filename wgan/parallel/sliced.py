@@ -1,8 +1,8 @@
-"""The batch in slices whose size does not depend on the devices, which are dealt out to them.
+"""Cuts the batch into slices whose size does not depend on the devices, and deals them out.
 
-That makes three kinds of network the same on any device count. Those that draw random numbers get
-a seed for each slice. Those that write buffers start each slice from the update's, and keep the
-first slice's. Those that mix samples always mix the same ones.
+That makes three kinds of network the same on any device count. A network that draws random numbers
+gets a seed for each slice. One that writes buffers starts each slice from the same values, and
+keeps those that the first slice wrote. One that mixes samples always mixes the same samples.
 
 `parallel.exact` uses slices too. A float sum depends on its order, and so on the devices. So each
 slice runs on one thread, and their gradients are added as integers, where order cannot matter.
@@ -27,7 +27,9 @@ ROOM = 2.0**62
 class Sliced(Strategy):
     @cached_property
     def replicas(self) -> list["_Replica"]:
-        """Made at the first step, when both networks have their final form."""
+        """One replica for each device, built at the first step, when the networks have their final
+        form.
+        """
         trained = set(self.weights)
         names = [name for name, weight in self.objective.named_parameters() if weight in trained]
         copies = [copy_of(self.objective).to(device) for device in self.layout.devices[1:]]
@@ -49,7 +51,7 @@ class Sliced(Strategy):
             return total, replica.run(mine[index::here], its_scale / batch.size, total)
 
         calls = [partial(run, index) for index in range(here)]
-        # Threads share Python's and NumPy's generators, and on a CPU torch's.
+        # Threads share Python's and NumPy's random generators, and on a CPU torch's too.
         one_at_a_time = here == 1 or self.probe.random
         done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
@@ -65,7 +67,10 @@ class Sliced(Strategy):
 
     @torch.no_grad()
     def _take_first_ranks(self, buffers: list[Tensor]) -> None:
-        """As a sum to which the other ranks add zeros, since a graph can hold a sum."""
+        """Broadcast rank 0's buffers.
+
+        The other ranks add zeros, since a graph can capture only a sum.
+        """
         flat = torch.cat([buffer.flatten().double() for buffer in buffers])
         flat = self.layout.context.sum(torch.zeros_like(flat) if self.layout.context.rank else flat)
         for buffer, part in zip(buffers, flat.split([b.numel() for b in buffers]), strict=True):
@@ -104,7 +109,7 @@ class _Replica:
         return [layer.get_buffer(name).detach().clone() for layer, name, _ in self.buffers]
 
     def _write_buffers(self, values: list[Tensor]) -> None:
-        """Into the first tensors, also where `forward` has put a new one in a buffer's place."""
+        """Write the values into the original tensors, even if `forward` has replaced a buffer."""
         for (layer, name, buffer), value in zip(self.buffers, values, strict=True):
             setattr(layer, name, buffer.detach().copy_(value))
 
@@ -120,12 +125,15 @@ class FloatSum:
         torch._foreach_add_(self.parts, gradients)
 
     def gradient(self, total: Tensor) -> Tensor:
-        """From the `sum` of all devices."""
+        """Convert the total of all devices' `sum` to the gradient."""
         return total
 
 
 class IntegerSum(FloatSum):
-    """Likewise in fixed point. Its last entry counts the slices that overflow."""
+    """The sum of slices' gradients in fixed point.
+
+    Its last entry counts the slices that overflow.
+    """
 
     def __init__(self, weights: list[nn.Parameter], scale: Tensor, slices: int) -> None:
         super().__init__(weights, scale, slices)
@@ -144,7 +152,7 @@ class IntegerSum(FloatSum):
             self.sum[len(flat) : -1].add_(((flat - whole) * ONE).long())
 
     def gradient(self, total: Tensor) -> Tensor:
-        """NaN throughout if a slice overflowed: fp16 then skips the step, others stop the run."""
+        """Return all NaN if a slice overflowed. fp16 then skips the step, and other runs stop."""
         gradient = total[:-1].to(self.scale.dtype)
         if self.digits == 2:
             whole, rest = gradient.chunk(2)

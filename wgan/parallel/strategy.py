@@ -1,4 +1,4 @@
-"""What all modes have in common, and the mode for one device."""
+"""The base class of the parallel strategies, and the strategy for one device."""
 
 from abc import ABC, abstractmethod
 
@@ -38,10 +38,13 @@ class Strategy(ABC):
 
     @abstractmethod
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
-        """Costs are summed and divided by the global batch. A mean of means would be wrong."""
+        """Sum the costs and divide by the global batch size.
+
+        A mean of the devices' means is wrong.
+        """
 
     def fill_gradients(self) -> None:
-        """Zeros for weights that no sample used, as any sum over devices gives them."""
+        """Give zero gradients to the weights that no sample used, as a sum over devices would."""
         for weight in self.weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
@@ -58,7 +61,7 @@ class Single(Strategy):
 
 
 def views(flat: Tensor, weights: list[nn.Parameter]) -> list[Tensor]:
-    """A part of `flat` for each weight, in that weight's shape and memory order."""
+    """Return a view of `flat` for each weight, in that weight's shape and memory order."""
     found = []
     for part, weight in zip(flat.split([w.numel() for w in weights]), weights, strict=True):
         order = sorted(range(weight.dim()), key=lambda dim: -weight.stride()[dim])

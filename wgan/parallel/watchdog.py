@@ -18,16 +18,16 @@ from wgan.parallel.rendezvous import name_ranks
 from wgan.system import cluster
 
 TICK_SECONDS = 0.5
-DELAY_SECONDS = 4 * TICK_SECONDS  # in which a status reaches every rank that reads it
+DELAY_SECONDS = 4 * TICK_SECONDS  # the time that a status takes to reach its readers
 LONGEST_STEPS = 10  # a step may take this many times the longest so far
 
 
 class Status(NamedTuple):
-    beats: int = 0  # how often it has been posted
+    beats: int = 0  # how often this status has been posted
     phase: int = 0  # counts up when the rank enters or leaves a step
-    collectives: int = 0  # how many the rank has reached
+    collectives: int = 0  # how many collectives the rank has reached
     in_step: bool = False
-    left: bool = False  # in good order
+    left: bool = False  # whether the rank has shut down normally
     verdict: str = ""  # why the job ends
 
 
@@ -40,14 +40,14 @@ class Watchdog:
         timeout: float,
         report: Callable[[str], None],
     ) -> None:
-        """`report` is told why the job ends, before this process exits."""
+        """`report` is called with the cause before the watchdog ends this process."""
         self.store, self.rank, self.timeout, self.report = store, rank, timeout, report
         # A rank reads its own status too, to see that the store answers.
         self.seen = dict.fromkeys(range(size) if rank == 0 else (0, rank), Status())
         self.phase, self.collectives, self.verdict = (0, False), 0, ""
         self.phase_began, self.longest_step = time.monotonic(), 0.0
         self.leaving = threading.Event()
-        # Two threads, since a store on a machine that has stopped never answers.
+        # There are two threads, because a call to the store on a stopped machine never returns.
         self.threads = [
             threading.Thread(target=run, daemon=True) for run in (self._post, self._watch)
         ]
@@ -56,7 +56,7 @@ class Watchdog:
 
     @contextmanager
     def scope(self, in_step: bool) -> Iterator[None]:
-        """Every rank must pass through the same scopes."""
+        """Mark the time inside or outside a step. Every rank must pass through the same scopes."""
         _, before = self.phase
         self._enter(in_step)
         try:
@@ -98,7 +98,10 @@ class Watchdog:
                     self.leaving.wait(TICK_SECONDS)
 
     def _watch(self) -> None:
-        """It counts its own ticks and not the clock, so a job that is suspended whole goes on."""
+        """Look for dead and stuck ranks.
+
+        Time is counted in ticks, so a suspended job can continue.
+        """
         before, silent, stalled = self.seen, dict.fromkeys(self.seen, 0.0), 0.0
         while not self.leaving.wait(TICK_SECONDS):
             now, (_, in_step) = self.seen, self.phase
@@ -123,7 +126,10 @@ class Watchdog:
                 self._end(_stuck(now, limit))
 
     def _end(self, verdict: str, frozen: bool = False) -> None:
-        """`frozen`: a rank may be unable to exit by itself."""
+        """Report the verdict and exit.
+
+        `frozen` means that a rank may be unable to exit by itself.
+        """
         self.verdict = verdict
         self.report(verdict)
         time.sleep(DELAY_SECONDS)  # for the other ranks to read it, and exit too

@@ -1,1 +1,1 @@
-"""A run: the loop that decides when to log, save and stop, and the folder that it fills."""
+"""The run folder, its checkpoints, and the logger that writes them."""

@@ -1,7 +1,7 @@
 """The checkpoint format: plain tensors and dicts. docs/runs.md describes it.
 
-Whatever changes it adds a migration. A new config key does not change it, since the schema has a
-value for configs that lack the key.
+Any change to the format needs a migration. A new config key is no such change, because the schema
+has a value for configs that lack the key.
 """
 
 import io
@@ -33,10 +33,10 @@ def _from_3(checkpoint: Checkpoint) -> None:
     if parallel["exact"]:
         parallel["micro_batch"] = parallel["micro_batch"] or 16
     for optimizer in checkpoint["optimizers"].values():
-        optimizer["skips_unreached"] = True  # weights that a first pass missed have no position
+        optimizer["skips_unreached"] = True  # see `format_3`
 
 
-# Each turns a checkpoint of that format into one of the next, in place.
+# Each migration turns a checkpoint of that format into one of the next, in place.
 MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3}
 FORMAT = len(MIGRATIONS) + 1
 
@@ -48,7 +48,7 @@ def encode(state: Checkpoint) -> bytes:
 
 
 def decode(content: bytes) -> Checkpoint:
-    """Raises ValueError, with what is wrong in words that can follow the file's name."""
+    """Read and migrate a checkpoint. A ValueError's message completes a sentence about the file."""
     try:
         damaged = zipfile.ZipFile(io.BytesIO(content)).testzip()  # torch.load checks no CRC
     except Exception:

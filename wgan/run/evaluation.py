@@ -1,4 +1,4 @@
-"""A run's quality figures: into its summary, its curves and its log."""
+"""Evaluation during a run: when it happens, where its metrics go, and which model is best."""
 
 import copy
 import math
@@ -26,7 +26,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(config: Config) -> Schedule:
-    """For the figures during training. `auto` gives any run a curve, and takes little time."""
+    """Return when to evaluate during training. `auto` gives any run a curve, in little time."""
     log, train = config.log, config.train
     if log.evaluate_every != "auto":
         return Schedule(log.evaluate_every, log.evaluate_samples)
@@ -38,7 +38,10 @@ def schedule(config: Config) -> Schedule:
 def record(
     quality: dict[str, float], summary: Summary, events: Events, say: Callable[[str], None]
 ) -> None:
-    """The figures are those of the summary's iteration. Any that it has already stay."""
+    """Add metrics to the summary, TensorBoard and the log.
+
+    Values already recorded for this step stay.
+    """
     step = summary["iteration"]
     known = current_metrics(summary)
     summary.update(quality=quality | known, quality_iteration=step)
@@ -62,7 +65,7 @@ def has_final_metrics(summary: Summary) -> bool:
 
 
 class Best:
-    """Whether a model beats best.pt."""
+    """Decides whether a model beats best.pt."""
 
     def __init__(self, folder: RunFolder, evaluator: Evaluator) -> None:
         self.path, self.evaluator = folder.best, evaluator
@@ -78,8 +81,8 @@ class Best:
         return beaten
 
     def _score_again(self, like: Model) -> float:
-        """An earlier start's own figure may be from another count of samples."""
-        with suppress(UserError, RuntimeError):  # damaged, and so of no use
+        """Score best.pt again, since an earlier start may have used another number of samples."""
+        with suppress(UserError, RuntimeError):  # a damaged best.pt is replaced
             other = copy.copy(like)
             other.generator = copy_of(like.generator)
             state = read_checkpoint(self.path)["averaged_generator"]

@@ -1,7 +1,7 @@
-"""TensorBoard's event files.
+"""Reads and writes TensorBoard's event files.
 
-`SummaryWriter` writes from a thread, where a full disk is a traceback that stops nothing. This
-writes the same records from the caller.
+`SummaryWriter` writes from a thread, where a full disk prints a traceback and stops nothing. This
+module writes the same records from the calling thread.
 """
 
 import re
@@ -26,7 +26,7 @@ from wgan.system.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
 OWN_NAME = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}\.(?!\d+\.\d+(\.v2)?$)")
-# What a record may begin with: a length of 8 bytes, above 0 and below 2**32, and its checksum.
+# A possible record header: an 8-byte length above 0 and below 2**32, and its checksum.
 MAYBE_HEADER = re.compile(rb"(?=((?!\0{4}).{4}\0{4}.{4}))", re.DOTALL)
 
 
@@ -36,7 +36,7 @@ class Events:
         self._write(file_version="brain.Event:2")
 
     def restart(self, step: int) -> None:
-        """Have a running server forget `step` and all later ones, which it may have read."""
+        """Tell a running TensorBoard to forget what it has read from `step` onwards."""
         self._write(step=step, session_log=SessionLog(status=SessionLog.START))
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
@@ -54,7 +54,9 @@ class Events:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
     def overview(self, step: int, metrics: Sequence[str]) -> None:
-        """The Custom Scalars tab: the costs, and each figure in one chart with its `_real` line."""
+        """Lay out the Custom Scalars tab: the costs, and a chart for each metric with its `_real`
+        line.
+        """
         charts = {f"{role} cost": ["Multiline", [f"^cost/{role}$"]] for role in "DG"}
         charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in metrics}
         self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
@@ -67,12 +69,13 @@ class Events:
         first: Sequence[str],
         tags: Sequence[str],
     ) -> None:
-        """A row of the HParams tab, which opens on the `first` settings and the first few scalars.
+        """Add a row to the HParams tab, which opens on the `first` settings and the first few
+        scalars.
 
-        Runs that share a name become one row. An empty one stands for the run's path.
+        Runs that share a name become one row. An empty name stands for the run's path.
         """
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in settings.items()}
-        # The tab opens on five settings, and would make up that number in the alphabet's order.
+        # The tab opens on five settings, and would fill up that number in alphabetical order.
         usual = [
             f"train.{k}" for k in ("lr", "iterations", "batch_size", "optimizer", "critic_steps")
         ]
@@ -102,10 +105,10 @@ class Events:
 
 
 def up_to(folder: Path, iteration: int, settings: bool) -> dict[str, bytes]:
-    """By name, what the run's event files hold up to `iteration`, with or without their HParams.
+    """Return the content of the run's event files cut after `iteration`, by file name.
 
-    With them, only the files that hold more. From 0, a run writes everything anew. TensorBoard's
-    default loader ignores `purge_step`, so later records have to go.
+    With `settings`, the HParams records stay, and only files that change are returned. At iteration
+    0 nothing stays. The cut is needed because TensorBoard's default loader ignores `purge_step`.
     """
     found = {}
     for path in sorted(folder.iterdir()):
@@ -119,7 +122,7 @@ def up_to(folder: Path, iteration: int, settings: bool) -> dict[str, bytes]:
                         kept.append(record)
             except DecodeError:
                 raise UserError(
-                    f"{path} is damaged. Move it away: the run goes on without it."
+                    f"{path} is damaged. Move it away: the run continues without it."
                 ) from None
             if not settings or sum(map(len, kept)) < len(content):
                 found[path.name] = b"".join(kept)
@@ -127,7 +130,7 @@ def up_to(folder: Path, iteration: int, settings: bool) -> dict[str, bytes]:
 
 
 def _is_ours(content: bytes) -> bool:
-    """On some hosts the name cannot tell, but TensorBoard's own writers sign their first record."""
+    """Whether wgan wrote this file. TensorBoard's own writers sign their first record."""
     with suppress(DecodeError):
         for event, _ in _records(content):
             return not event.source_metadata.writer
@@ -135,7 +138,7 @@ def _is_ours(content: bytes) -> bool:
 
 
 def _records(content: bytes) -> Iterator[tuple[Event, bytes]]:
-    """Each whole record. A crash can leave any bytes after them."""
+    """Yield each whole record. A crash can leave arbitrary bytes after the last one."""
     start = 0
     with suppress(DecodeError):
         while _is_header(header := content[start : start + 12]):

@@ -1,8 +1,8 @@
-"""The run folder. Only this knows the names of its files, and only this writes them.
+"""The run folder. Only this module knows the names of its files, and writes them.
 
-A folder only grows. The weights that a run finished with stay for good, and whatever would rewrite
-its past goes to a new folder. Files are replaced and never written through, since somebody else's
-folder may hold links.
+A folder only grows. The weights that a run finished with are never removed, and a start that would
+rewrite the run's past gets a new folder. Files are replaced rather than opened for writing, because
+somebody else's folder may hold links.
 """
 
 import json
@@ -34,11 +34,11 @@ class RunFolder:
         self.config_file, self.overrides_file = (
             path / SAVED / f"{n}.yaml" for n in ("config", "overrides")
         )
-        self._written: set[Path] = set()  # checkpoints, by this object
+        self._written: set[Path] = set()  # the checkpoints that this object has written
 
     @classmethod
     def around(cls, file: Path) -> Self | None:
-        """The run that saved this checkpoint. None for one that was only put somewhere."""
+        """Return the run that saved this checkpoint, or None if it is outside a run folder."""
         folder = cls(file.parent.parent)
         named = re.fullmatch(r"(last|best|\d{7,}|finished_[\d_]+)\.pt", file.name)
         return (
@@ -58,14 +58,19 @@ class RunFolder:
         return any(self.checkpoints.glob("*.pt")) or any(path.exists() for path in signs)
 
     def newest(self) -> Path | None:
-        """The checkpoint to go on from. Behind a dead link it is no fresh start: `read` says so."""
+        """Return the checkpoint to resume from.
+
+        A dead link counts, so that reading it fails loudly.
+        """
         dead = self.checkpoints.is_symlink() and not self.checkpoints.exists()
         if dead or self.last.is_symlink() or self.last.exists() or self._numbered():
             return self.last
         return self.best if self.best.is_file() else None
 
     def finished(self) -> list[Path]:
-        """What the run had finished with before each extension, oldest first."""
+        """Return the checkpoints that the run had finished with before each extension, oldest
+        first.
+        """
         return sorted(self.checkpoints.glob("finished_*.pt"))
 
     def is_newest(self, file: Path) -> bool:
@@ -73,7 +78,10 @@ class RunFolder:
         return bool(newest and newest.is_file() and file.read_bytes() == newest.read_bytes())
 
     def read_summary(self) -> Summary | None:
-        """None while the run is live, or if it was killed. Raises ValueError if it is damaged."""
+        """Return summary.json, or None for a live or killed run.
+
+        Raise ValueError if it is damaged.
+        """
         if not self.summary_file.exists():
             return None
         summary = json.loads(self.summary_file.read_bytes())
@@ -82,28 +90,31 @@ class RunFolder:
         return summary
 
     def finished_at(self, iteration: int) -> bool:
-        """Whether summary.json says so. It may instead describe an extension that failed."""
+        """Whether summary.json says that the run has finished at this iteration."""
         with suppress(ValueError):
             summary = self.read_summary() or {}
             return (summary.get("status"), summary.get("iteration")) == ("finished", iteration)
         return False
 
     def read_overrides(self) -> list[str]:
-        """Those of every start of the run, oldest first."""
+        """Return the overrides of every start of the run, oldest first."""
         path = self.overrides_file
         with suppress(yaml.YAMLError, RecursionError):
             found = yaml.safe_load(path.read_bytes()) or [] if path.is_file() else []
             if isinstance(found, list) and all(isinstance(override, str) for override in found):
                 return found
-        raise UserError(f"{path} is damaged. Mend it, or remove it: the run opens without it.")
+        raise UserError(f"{path} is damaged. Repair it, or remove it: the run opens without it.")
 
     def begin(
         self, config: Config, overrides: tuple[str, ...], iteration: int, parent: "RunFolder | None"
     ) -> events.Events:
-        """The first write of a start that goes on from `iteration`, perhaps of `parent`'s run."""
+        """Prepare the folder for a start at `iteration`.
+
+        With a `parent`, copy that run's curves.
+        """
         for folder in self.config_file.parent, self.samples:
             require_no_link(folder)
-        # All is read first, so that a damaged file is refused with the others as they were.
+        # Read everything first, so that a damaged file is refused before any other is changed.
         earlier = [word for word in (parent or self).read_overrides() if word not in overrides]
         curves = events.up_to((parent or self).path, iteration, settings=parent is None)
         mine = self.log_file.is_file() and not self.log_file.is_symlink()
@@ -112,7 +123,7 @@ class RunFolder:
             replace(self.path / name, content)
         replace(self.config_file, as_yaml(config).encode())
         replace(self.overrides_file, yaml.safe_dump([*earlier, *overrides]).encode())
-        with writing(self.path):  # it tells how the last start ended, which is no longer the end
+        with writing(self.path):  # the old summary describes an end that no longer holds
             self.summary_file.unlink(missing_ok=True)
         return events.Events(self.path)
 
@@ -124,7 +135,7 @@ class RunFolder:
             print(line, file=file)
 
     def write_picture(self, iteration: int | None, png: bytes) -> None:
-        """Samples at that iteration, or real images."""
+        """Write the sample grid of an iteration, or with None the grid of real images."""
         replace(
             self.samples / ("real.png" if iteration is None else f"{iteration:07d}.png"),
             png,
@@ -146,13 +157,13 @@ class RunFolder:
             replace(path, content)
             self._written.add(path)
         earlier = [path for path in self._numbered() if int(path.stem) <= iteration]
-        for path in [*earlier[keep:], *self.checkpoints.glob(".*.partial")]:  # a kill leaves those
+        for path in [*earlier[keep:], *self.checkpoints.glob(".*.partial")]:  # left by a kill
             self._preserve(path, unless=state)
             with writing(path):
                 path.unlink()
 
     def _preserve(self, path: Path, unless: Checkpoint) -> None:
-        """Before a checkpoint goes: if a run finished with it, it stays as finished_N.pt."""
+        """Before removing a checkpoint that the run had finished with, keep it as finished_N.pt."""
         if path in self._written:
             return
         try:
@@ -168,15 +179,15 @@ class RunFolder:
                     return
 
     def _numbered(self) -> list[Path]:
-        """Newest first."""
+        """Return the numbered checkpoints, newest first."""
         paths = [
             path for path in self.checkpoints.glob("*.pt") if re.fullmatch(r"\d{7,}", path.stem)
         ]
         return sorted(paths, key=lambda path: -int(path.stem))
 
     def advice(self) -> str:
-        """For a checkpoint here that cannot be read."""
-        # By time, since a run from before format 4 that went back has left higher numbers behind.
+        """Say what the user can do when a checkpoint in this folder cannot be read."""
+        # Sort by time: before format 4, resuming an early checkpoint left higher numbers behind.
         numbered = sorted(self._numbered(), key=lambda path: -path.lstat().st_mtime_ns)
         for path in [self.last, *numbered, *self.finished(), self.best]:
             with suppress(OSError, ValueError):
@@ -219,7 +230,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def as_yaml(config: Config) -> str:
-    """As a config to start from: how this start came about is no part of it."""
+    """Return the config as YAML that a new run can start from, so without `resume` and `trust`."""
     values = to_dict(config) | {"resume": None, "trust": False}
     return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 

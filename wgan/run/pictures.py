@@ -1,4 +1,4 @@
-"""From batches of images to pictures that people look at."""
+"""Turns batches of images into grids and PNG files."""
 
 import io
 import math
@@ -13,15 +13,18 @@ GAP = 2
 
 
 def to_bytes(images: Tensor) -> np.ndarray:
-    """N×C×H×W, in [0, 1] or uint8 already, to uint8 N×H×W×C."""
+    """Convert N×C×H×W, in [0, 1] or uint8, to uint8 N×H×W×C."""
     if images.is_floating_point():
         images = (images * 255).round().to(torch.uint8)
     return images.permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.ndarray:
-    """`count` images as one, H×W×C. Filled row by row, or, given `rows`, column by column, so
-    that classes which take turns get a row each."""
+    """Arrange `count` images as one picture, H×W×C.
+
+    It is filled row by row. Given `rows`, it is filled column by column, so that cycling classes
+    get a row each.
+    """
     columns = math.ceil(count / rows) if rows else math.ceil(math.sqrt(count))
     canvas = np.empty(0, np.uint8)
     for i, image in enumerate(image for batch in batches for image in to_bytes(batch)):

@@ -1,4 +1,4 @@
-"""The pictures of a run: the same latents over time, real images, and where the critic looks."""
+"""A run's pictures: samples of fixed latents, real images, and the critic's input gradient."""
 
 import math
 
@@ -12,8 +12,8 @@ from wgan.run.pictures import grid
 
 COLUMNS = 10
 ROWS = 10
-MAX_ROWS = 20  # of a model with more classes, the first ones
-MAX_SIDE = 1400  # pixels of a grid of large images, about
+MAX_ROWS = 20  # a model with more classes shows the first ones
+MAX_SIDE = 1400  # roughly the most pixels along a grid's side
 
 
 class Previews:
@@ -32,7 +32,7 @@ class Previews:
         return grid(model.stream(self.count, 0, self.labels), self.count, self.rows)
 
     def critic_gradient(self, model: Model) -> np.ndarray:
-        """Real and generated images, each above the critic's gradient at it; grey is 0."""
+        """Draw real and generated images, each above the critic's gradient there. Grey is 0."""
         labels = None if self.labels is None else self.labels[: self.columns]
         fake = torch.cat(list(model.stream(self.columns, 0, labels)))
         rows: list[Tensor] = []
@@ -43,7 +43,7 @@ class Previews:
         return grid([torch.stack(rows, 1).flatten(0, 1)], len(rows) * self.columns, len(rows))
 
     def _examples(self, data: Dataset) -> np.ndarray:
-        """Indices from all over the set, with the classes taking turns if there are any."""
+        """Choose images from all over the set, cycling through the classes if there are any."""
         order = np.random.default_rng(0).permutation(len(data.images))
         if self.labels is None or data.labels is None:
             return np.resize(order, self.count)

@@ -49,7 +49,7 @@ def has_trials(sweep: Path) -> bool:
 def _read(path: Path) -> SweepBase:
     stored = read_values(path.parent, path.stem) if path.exists() else {}
     if not all(isinstance(values, dict) for values in stored.values()):
-        raise UserError(f"{path} is damaged. Mend it, or remove it to take today's defaults.")
+        raise UserError(f"{path} is damaged. Repair it, or remove it to take today's defaults.")
     return stored
 
 

@@ -1,4 +1,4 @@
-"""`wgan train -m`: checks on a sweep as a whole, before its first trial and after its last."""
+"""Hydra's callback, and the checks on a sweep before its first trial and after its last."""
 
 import itertools
 import math
@@ -28,13 +28,14 @@ HYDRAS_FILES = ("multirun.yaml", "optimization_results.yaml")
 
 
 class Hooks(Callback):
-    """Hydra makes this object, so what the command tells it, and it the command, is on the class.
+    """Hydra builds this object itself, so it shares its state with the command through the class.
 
-    Its checks exit, since Hydra would turn an exception into a warning. Every rank makes them.
+    A failed check exits, because Hydra would turn an exception into a warning. Every rank runs the
+    checks.
     """
 
     command = Command(())
-    new_folders: ClassVar[list[Path]] = []  # those that Hydra is about to make for one run
+    new_folders: ClassVar[list[Path]] = []  # the folders that Hydra is about to make for one run
     sweep: Path | None = None
     new_sweep: ClassVar[list[Path]] = []
     finishable = False  # whether `resume=auto` would finish the sweep
@@ -55,7 +56,7 @@ class Hooks(Callback):
         folder = Path(str(config.hydra.sweep.dir)).absolute()
         try:
             _check_sweeper(self.command, config.hydra)
-            _check_folder(self.command, config, folder)  # now, before Hydra replaces its files
+            _check_folder(self.command, config, folder)  # before Hydra replaces its files
             _check_effect(self.command, new_sweep=not has_trials(folder))
             adopt_older_sweep(folder)
         except UserError as error:
@@ -73,7 +74,7 @@ class Hooks(Callback):
         if not is_search(config.hydra) or stop.received():
             return
         path = Path(config.hydra.sweep.dir, HYDRAS_FILES[1])
-        found = yaml.safe_load(path.read_bytes()) or {}  # empty while a later rank rewrites it
+        found = yaml.safe_load(path.read_bytes()) or {}  # empty while another rank rewrites it
         if found.get("best_value") == math.inf:
             console.err.error(
                 "Error: every trial diverged or collapsed, so these best parameters mean nothing. "
@@ -84,7 +85,10 @@ class Hooks(Callback):
 
 @contextmanager
 def watching(command: Command) -> Iterator[None]:
-    """Around Hydra. A stopped sweep says how it goes on, and a refused one leaves nothing."""
+    """Wrap Hydra's application.
+
+    Say how to finish a stopped sweep, and remove a refused one's files.
+    """
     Hooks.command, Hooks.new_folders, Hooks.sweep, stopped = command, [], None, False
     try:
         yield
@@ -106,7 +110,7 @@ def watching(command: Command) -> Iterator[None]:
 
 
 def check_words(command: Command) -> None:
-    """Slips for which Hydra's own message would not help."""
+    """Refuse the typing mistakes for which Hydra's own message would not help."""
     flags, swept = command.flags, [o for o in command.parsed if o.is_sweep_override()]
     if flags and not flags[0].startswith("-"):
         raise UserError(f"cannot read '{flags[0]}'. Write KEY=VALUE, such as train.lr=1e-3.")
@@ -151,16 +155,16 @@ def _check_folder(command: Command, config: DictConfig, folder: Path) -> None:
     resumes = config.get("resume") or "resume" in map(key_of, command.overrides)
     if is_numbered(config.hydra) and not resumes and any(folder.glob("[0-9]*/[!.]*")):
         raise UserError(
-            f"{config.hydra.sweep.dir} already holds a sweep. To go on with it add resume=auto, "
+            f"{config.hydra.sweep.dir} already holds a sweep. To continue it add resume=auto, "
             "or choose another hydra.sweep.dir."
         )
 
 
 def _check_effect(command: Command, new_sweep: bool) -> None:
-    """A typed key is refused if no trial uses it."""
+    """Refuse a key that no trial of the sweep uses."""
     from wgan.config.resolve import unused_keys_of_trial  # late, since it imports torch
 
-    idle: dict[str, str] | None = None
+    unused: dict[str, str] | None = None
     for words in itertools.product(*map(_choices, command.parsed)):
         try:
             request = Request.of(command, words)
@@ -168,16 +172,16 @@ def _check_effect(command: Command, new_sweep: bool) -> None:
                 return  # the trials get their configs from saved runs
             found = unused_keys_of_trial(request, new_sweep)
         except UserError:
-            return  # which that trial reports
-        idle = found if idle is None else {key: idle[key] for key in idle if key in found}
-        if not idle:
+            return  # that trial will report the error
+        unused = found if unused is None else {key: unused[key] for key in unused if key in found}
+        if not unused:
             return
-    for key, reason in (idle or {}).items():
+    for key, reason in (unused or {}).items():
         raise UserError(f"{key} has no effect in any trial: {reason}. Leave it out.")
 
 
 def _choices(override: Override) -> list[str]:
-    """The words that it stands for. One value serves for a range."""
+    """Return the overrides that a swept one expands to. A range is represented by its start."""
     value, key = override.value(), override.get_key_element()
     if isinstance(value, IntervalSweep | RangeSweep):
         return [f"{key}={value.start}"]

@@ -1,4 +1,4 @@
-"""Runs in order of quality, with those that differ only in their seed taken together."""
+"""Ranks runs by quality. Runs that differ only in their seed share a row."""
 
 import json
 import math
@@ -18,8 +18,8 @@ from wgan.config.validate import SHIPPED_LOSSES
 from wgan.config.values import key_of
 from wgan.run.folder import RunFolder, Summary
 
-# What choices go by: the first that all runs have. The last is against test images, and is all
-# that runs from before checkpoint format 4 have.
+# Runs are ranked by the first of these metrics that all of them have. The last one uses test
+# images, and is the only one in runs from before checkpoint format 4.
 CRITERIA = ("frechet_distance_train", "sliced_wasserstein", "frechet_distance")
 NOT_SETTINGS = ("seed", "resume", "trust")
 
@@ -42,17 +42,17 @@ class Run:
         except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
             raise UserError(
                 f"{folder.path} has a damaged summary.json or .hydra/ ({error}). "
-                "Mend it, or move it away."
+                "Repair it, or move it away."
             ) from None
         with suppress(UserError):
-            config = flatten(to_dict(parse(values)))  # with the keys that older runs lack
+            config = flatten(to_dict(parse(values)))  # this adds the keys that older runs lack
         if str(config.get("loss._target_")).startswith(SHIPPED_LOSSES):
             config["loss._target_"] = None  # `loss.name` says the same, and more briefly
         return cls(folder, config, typed, summary)
 
     @property
     def quality(self) -> dict[str, float]:
-        # A diverged run's last figures are those of a model that it no longer is.
+        # A diverged run's last metrics describe the model from before it diverged.
         return {} if self.summary["status"] == "diverged" else self.summary.get("quality", {})
 
     @property
@@ -62,18 +62,20 @@ class Run:
 
 @dataclass(frozen=True)
 class Row:
-    """Runs that differ only in their seed, and that ended alike."""
+    """Runs that differ only in their seed, and that have the same status."""
 
     runs: list[Run]
 
     def metric(self, name: str) -> tuple[float, float | None] | None:
-        """The mean, and the deviation between runs if there are several."""
+        """Return a metric's mean, and its standard deviation over seeds if there are several."""
         if not (values := self._by_seed(name)):
             return None
         return statistics.fmean(values), statistics.stdev(values) if values[1:] else None
 
     def error(self, name: str) -> float | None:
-        """The mean's standard error: from the seeds, and no less than that of the samples."""
+        """Return the mean's standard error, from the seeds or from the samples, whichever is
+        larger.
+        """
         _, deviation = self.metric(name) or (0, None)
         errors = self._by_seed(f"{name}_error")
         of_samples = math.sqrt(statistics.fmean(e**2 for e in errors)) if errors else None
@@ -81,7 +83,7 @@ class Row:
         return max(found) / math.sqrt(len(self._by_seed(name))) if found else None
 
     def _by_seed(self, name: str) -> list[float]:
-        """A seed that was run twice is one piece of evidence."""
+        """Return one value for each seed. Runs that repeat a seed are averaged."""
         values: dict[Any, list[float]] = {}
         for run in self.runs:
             if name in run.quality:
@@ -89,7 +91,7 @@ class Row:
         return [statistics.fmean(each) for each in values.values()]
 
     def ties_with(self, other: "Row", name: str) -> bool:
-        """Whether their means are within two standard errors of their difference."""
+        """Whether the two rows' means differ by at most two standard errors of the difference."""
         mine, theirs, errors = (
             self.metric(name),
             other.metric(name),
@@ -121,7 +123,7 @@ def criterion(runs: Sequence[Run]) -> str | None:
 
 
 def rows(runs: Sequence[Run]) -> list[Row]:
-    """Best first. Those that did not finish, or that collapsed, come last."""
+    """Group the runs into rows, best first. Unfinished and collapsed runs come last."""
     alike: dict[str, list[Run]] = {}
     for run in runs:
         settings = {key: value for key, value in run.config.items() if key not in NOT_SETTINGS}
@@ -141,7 +143,7 @@ def rows(runs: Sequence[Run]) -> list[Row]:
 
 
 def varied(runs: Sequence[Run]) -> list[str]:
-    """Every key that differs, those that were typed first."""
+    """Return every key that differs between the runs, starting with the typed ones."""
     typed = [key for run in runs for word in run.typed for key in (word, f"{word}.name")]
     keys = dict.fromkeys([*typed, *(key for run in runs for key in run.config)])
     return [
@@ -153,7 +155,7 @@ def varied(runs: Sequence[Run]) -> list[str]:
 
 
 def comparable(runs: Sequence[Run]) -> bool:
-    """Whether all were scored against the same images, in the same way."""
+    """Whether all the runs were scored against the same images, in the same way."""
     in_features = criterion(runs) != "sliced_wasserstein"
 
     def yardstick(run: Run) -> str:
@@ -166,10 +168,10 @@ def comparable(runs: Sequence[Run]) -> bool:
 
 
 def best_run(sweep: Path) -> tuple[RunFolder, str]:
-    """The best one of the best row, and the figure that it is best by."""
+    """Return the best run of the best row, and the metric that decided."""
     runs = [run for run in map(Run.read, RunFolder.below(sweep)) if run.is_good]
     if not (name := criterion(runs)) or not comparable(runs):
-        why = "their figures do not compare" if name else "none has finished with quality figures"
+        why = "their metrics do not compare" if name else "none has finished with quality metrics"
         raise UserError(
             f"no run in {sweep} is the best, since {why}. "
             f"Give one of the runs in {sweep}, which `wgan rank` lists."

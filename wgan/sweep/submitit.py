@@ -12,9 +12,9 @@ from wgan.system import cluster, console, errors, stop
 
 
 def requeue(trial: int) -> None:
-    """After the save, give submitit the signals that stopped the run.
+    """Raise the signals that stopped the run again, for submitit, now that the run is saved.
 
-    On the first task, its handler of SIGUSR2 requeues the job and exits.
+    On the first task, submitit's handler of SIGUSR2 requeues the job and exits.
     """
     from submitit.core.utils import UncompletedJobError
 
@@ -24,16 +24,18 @@ def requeue(trial: int) -> None:
                 signal.raise_signal(number)
     except UncompletedJobError:
         raise UserError(
-            f"trial {trial} reached its time limit and is saved, but has no requeues left. Go on "
-            "with resume=auto, and raise hydra.launcher.max_num_timeout or timeout_min."
+            f"trial {trial} reached its time limit and is saved, but has no requeues left. Resume "
+            "it with resume=auto, and raise hydra.launcher.max_num_timeout or timeout_min."
         ) from None
 
 
 def fail(trial: int, error: Exception) -> NoReturn:
-    """Nobody sees this process's output, so the error goes back to the command in full."""
+    """Send a trial's whole error to the submitting command, since nobody sees this process's
+    output.
+    """
     message = errors.explain(error)
     console.err.error(f"Error: {message}")
-    if cluster.has_peers:  # once submitit has stored the error. An orderly exit would wait for them
+    if cluster.has_peers:  # exit once submitit has stored the error, without waiting for the peers
         atexit.register(os._exit, 1)
     logs = f"\nEach task's log is in {os.environ['SUBMITIT_FOLDER']}" * errors.lost_peer(error)
     raise UserError(f"trial {trial} of the sweep failed: {message}{logs}") from None
@@ -41,7 +43,7 @@ def fail(trial: int, error: Exception) -> NoReturn:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """submitit's own errors, in the command that submits and waits."""
+    """Turn submitit's own errors into a `UserError`, in the command that submits and waits."""
     try:
         yield
     except RuntimeError as error:

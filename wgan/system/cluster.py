@@ -1,6 +1,7 @@
-"""The launcher that has started this process, as its environment variables describe it.
+"""Detects the launcher that started this process from its environment variables.
 
-This imports nothing slow, and reads no config: Hydra's callbacks and error reports ask too.
+This module imports nothing slow and reads no config, because Hydra's callbacks and error reports
+use it too.
 """
 
 import os
@@ -14,7 +15,7 @@ from dataclasses import dataclass
 from wgan import UserError
 
 LOOPBACK = "127.0.0.1"
-# Below the ports that Linux hands out by itself. The count is prime, so that jobs and steps mix.
+# These ports are below Linux's ephemeral range. A prime count spreads jobs and steps evenly.
 FIRST_PORT, PORT_COUNT = 10_000, 19_997
 STEP_STRIDE = 1009
 TORCHRUN, SRUN, SUBMITIT, MPIRUN, BY_HAND = "torchrun", "srun", "submitit", "mpirun", "WORLD_SIZE"
@@ -25,16 +26,16 @@ has_peers = False  # whether this process has joined others, which now wait for 
 @dataclass(frozen=True)
 class Launcher:
     name: str
-    rank: int  # -1 if the variable is missing or no number
+    rank: int  # -1 if the variable is missing or not a number
     size: int
-    host: str | None = None  # rank 0's, if the launcher tells
-    node: str | None = None  # the same for all ranks of a node. None: the host name tells
+    host: str | None = None  # rank 0's host, if the launcher gives it
+    node: str | None = None  # the same for all ranks of a node; if None, the host name is used
     job: int | None = None  # a number that no other job has at the same time
 
     def address(self, command: Sequence[str]) -> tuple[str, int]:
-        """Where the ranks meet. MASTER_ADDR and MASTER_PORT come first.
+        """Return the host and port where the ranks meet. MASTER_ADDR and MASTER_PORT have priority.
 
-        Without a port or a job number, the words of the `command` tell jobs apart.
+        Without a port or a job number, the port comes from a hash of the `command`.
         """
         host, port = os.environ.get("MASTER_ADDR") or self.host, os.environ.get("MASTER_PORT")
         several = f"according to {self.name}, this process is one of {self.size}"
@@ -59,7 +60,7 @@ class Launcher:
 
 
 def launcher() -> Launcher | None:
-    """None for a process that has no peers, such as the body of a batch script."""
+    """Return this process's launcher, or None if it has no peers, as in a batch script."""
     size, rank = _number("WORLD_SIZE"), _number("RANK")
     if "LOCAL_WORLD_SIZE" in os.environ and size > 0 and rank >= 0:  # also with one worker
         return Launcher(TORCHRUN, rank, size, node=str(rank - _number("LOCAL_RANK")))
@@ -95,13 +96,13 @@ def launcher_to_join(strategy: str | None) -> tuple[Launcher | None, list[str]]:
 
 
 def is_first_rank() -> bool:
-    """For code that runs before the ranks have met. A process without a launcher is the first."""
+    """Whether this is rank 0 or has no launcher. It works before the ranks have met."""
     found = launcher()
     return found is None or found.rank == 0
 
 
 def srun_tasks() -> int:
-    """How many tasks srun has started, with this one. Less than 2 if it has no peers."""
+    """Return how many tasks srun has started, including this one. Below 2 means no peers."""
     alone = _number("SLURM_PROCID") == 0 and (_in_interactive_shell() or _in_batch_script())
     return 1 if alone else _number("SLURM_STEP_NUM_TASKS")
 
@@ -118,12 +119,12 @@ def under_torchrun() -> bool:
 
 
 def torchrun_nodes() -> int:
-    """How many torchrun commands make up this job. Less than 1 outside torchrun."""
+    """Return how many torchrun commands make up this job. Outside torchrun it is below 1."""
     return _number("GROUP_WORLD_SIZE")
 
 
 def kill_srun_step() -> None:
-    """srun waits for every task, also for one that is frozen, or still waiting to join."""
+    """Kill this job step. srun would wait for a task that is frozen or still trying to join."""
     if (found := launcher()) and found.name == SRUN:
         step = f"{_number('SLURM_JOB_ID')}.{_number('SLURM_STEP_ID')}"
         with suppress(OSError, subprocess.SubprocessError):  # a container may lack SLURM's commands
@@ -150,23 +151,28 @@ def _launchers() -> Iterator[Launcher]:
 
 
 def _in_interactive_shell() -> bool:
-    """`srun -n4 --pty bash` gives one shell, which leads a session. It puts each command that is
-    typed there into a process group of its own."""
+    """Whether this command was typed into the single shell of `srun -n4 --pty bash`.
+
+    That shell leads a session, and puts each command into a process group of its own.
+    """
     return "SLURM_PTY_PORT" in os.environ and (
         _number("SLURM_TASK_PID") == os.getsid(0) != os.getpgrp()
     )
 
 
 def _in_batch_script() -> bool:
-    """A script that was submitted from a task inherits that step's variables. They count several
-    tasks on its node, while SLURM_GTIDS is its own, and lists one."""
+    """Whether this is a batch script that was submitted from a task, and inherited its variables.
+
+    The inherited ones count several tasks on this node, while the script's own SLURM_GTIDS lists
+    one.
+    """
     first_nodes = re.match(r"\d+", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     only_task_here = _number("SLURM_NODEID") == _number("SLURM_GTIDS") == 0
     return only_task_here and first_nodes is not None and int(first_nodes[0]) > 1
 
 
 def _first_host(nodes: str) -> str:
-    """Of one of SLURM's node lists, such as gpu[03-05,07],big1. One node needs no network."""
+    """Return the first host of a node list such as gpu[03-05,07],big1, or loopback for one node."""
     if not re.search(r"[,\[]", nodes):
         return nodes and LOOPBACK
     return re.sub(r"\[(\d+)[^]]*]", r"\1", nodes).partition(",")[0]

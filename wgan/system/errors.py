@@ -1,4 +1,4 @@
-"""How a failure is shown: known ones as a short message, and bugs with their traceback."""
+"""Reports a failure: a known one as a short message, and a bug with its traceback."""
 
 import os
 import signal
@@ -43,24 +43,24 @@ def explain(error: BaseException) -> str:
 
 
 def report(error: BaseException) -> None:
-    """Print the error. One of several ranks also ends here, which ends the job."""
+    """Print the error. A rank with peers also exits here, which ends the job."""
     later_worker = cluster.under_torchrun() and os.environ.get("LOCAL_RANK", "0") != "0"
     if isinstance(error, UserError) and later_worker:
-        # Under torchrun all workers tend to have the same error. If so, the first one prints it
-        # and exits, and torchrun ends this one before it repeats it.
+        # Under torchrun, all workers tend to have the same error. The others wait here, so that the
+        # first one prints it and torchrun ends them before they repeat it.
         for number in stop.signals():
             signal.signal(number, signal.SIG_DFL)
         time.sleep(5)
     unsaved = f"\n{stop.NOT_SAVED}" if stop.received() else ""
     console.err.error(f"Error: {explain(error)}{unsaved}")
     if cluster.has_peers or (cluster.under_torchrun() and os.environ["WORLD_SIZE"] != "1"):
-        # It may have failed alone. In a sweep's next trial it would be out of step with its peers,
-        # and an orderly exit would wait for them.
+        # This rank may have failed alone. It would be out of step with its peers in a sweep's next
+        # trial, and an orderly exit would wait for them.
         console.flush()
         os._exit(1)
 
 
 def fail(error: BaseException) -> NoReturn:
-    """Report the error, and exit past Hydra, which would add its own words or only warn."""
+    """Report the error and exit. Hydra would add its own text to an exception, or only warn."""
     report(error)
     sys.exit(1)

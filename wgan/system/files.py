@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Atomic writes and folder locks, so that a crash or a full disk never leaves half a file."""
 
 import errno
 import os
@@ -20,7 +20,7 @@ ADVICE: dict[int | None, str] = {
 
 
 def obstacle(error: OSError) -> str | None:
-    """The dead link, or the file in a folder's place, that caused the error, and the way out."""
+    """If a dead link, or a file in a folder's place, caused the error, say so and what to do."""
     causes = errno.ENOTDIR, errno.EEXIST, errno.ENOENT, errno.ELOOP
     if error.errno not in causes or not error.filename:
         return None
@@ -49,12 +49,12 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path`, or of a link there, once it is whole on the disk."""
+    """Yield a file that replaces `path`, or a link there, once it is complete on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial.unlink(missing_ok=True)  # it may be a link, which nothing is written through
+            partial.unlink(missing_ok=True)  # it may be a link, which must not be followed
             with partial.open("xb") as file:
                 yield file
                 file.flush()
@@ -72,7 +72,7 @@ def replace(path: Path, content: bytes) -> None:
 
 @contextmanager
 def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
-    """Hold a folder against other processes. The system frees it however this one ends."""
+    """Lock a folder against other processes. The system frees the lock even after a kill."""
     lock = folder / ".lock"
     require_locks(folder)
     with writing(folder):
@@ -89,8 +89,10 @@ def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
 
 
 def require_locks(folder: Path) -> None:
-    """Make the folder, and try a lock there. Where there are none, filelock would report a holder
-    that does not exist, or wait for ever."""
+    """Make the folder, and check that its file system has locks.
+
+    Without them, filelock would report a holder that does not exist, or wait for ever.
+    """
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as probe:
@@ -117,7 +119,7 @@ def flock(file: IO[bytes], exclusive: bool) -> None:
 
 
 def missing_folders(path: Path) -> list[Path]:
-    """Those that making `path` would make, innermost first."""
+    """Return the folders that creating `path` would create, innermost first."""
     return [folder for folder in (path, *path.parents) if not folder.exists()]
 
 
@@ -129,12 +131,12 @@ def no_empty_folders(folder: Path, made: list[Path]) -> Iterator[None]:
     finally:
         with suppress(OSError):
             if made and [path.name for path in folder.iterdir()] == [".lock"]:
-                with FileLock(folder / ".lock", timeout=0):  # or another run is starting there
+                with FileLock(folder / ".lock", timeout=0):  # fails if a run is starting there
                     (folder / ".lock").unlink()
             for path in made:
                 path.rmdir()
 
 
 def cache_folder() -> Path:
-    """Where downloads and decoded images are kept between runs."""
+    """Return the folder where downloads and decoded images are kept between runs."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "wgan"

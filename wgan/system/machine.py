@@ -1,4 +1,4 @@
-"""What this process is given: cores, and software."""
+"""The cores that this process may use, and the versions of its hardware and software."""
 
 import math
 import os
@@ -16,14 +16,14 @@ MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def allowed_cpus() -> set[int]:
-    """The logical CPUs of this process's affinity."""
+    """Return the logical CPUs of this process's affinity."""
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
-    """The physical cores that the CPU affinity and every CPU quota leave."""
+    """Return the number of physical cores that the CPU affinity and every CPU quota allow."""
     cpus = allowed_cpus()
     cores = len(cpus)
     with suppress(OSError):
@@ -39,7 +39,7 @@ def cpu_name() -> str:
 
 
 def _quotas() -> Iterator[int]:
-    """In cores, for cgroup v2 and v1."""
+    """Yield each CPU quota in cores, for cgroup v2 and v1."""
     for group in _own_groups():
         for names in ("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"):
             with suppress(OSError, ValueError):  # without a quota, v2 has "max" and v1 has -1
@@ -50,9 +50,9 @@ def _quotas() -> Iterator[int]:
 
 
 def _own_groups() -> Iterator[Path]:
-    """This process's control group and those above it, since the quota of each holds.
+    """Yield this process's control group and its parents, since each one's quota applies.
 
-    A container may be told its path on the host and yet have its own group at the top.
+    A container may see its path on the host, and yet have its own group mounted at the top.
     """
     yield CGROUPS
     with suppress(OSError, ValueError):
@@ -65,7 +65,7 @@ def _own_groups() -> Iterator[Path]:
 
 
 def versions(accelerator: str) -> dict[str, str | None]:
-    """What a run needs to be made again. `git_commit` is that of the working folder."""
+    """Return the versions needed to reproduce a run. `git_commit` is the working folder's."""
     import torch
 
     commit = None

@@ -1,4 +1,4 @@
-"""What a run or a command changes for its whole process. Nothing else sets any of it."""
+"""The process-wide settings of torch and the allocator. No other module changes them."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ import torch
 from wgan.system.machine import CPU_INFO, usable_cores
 from wgan.system.seeding import globals_restored
 
-PROBE_SIDE = 128  # PyTorch keeps small products for itself
+PROBE_SIDE = 128  # large enough that PyTorch passes the product to a library
 
 
 def configure(
@@ -32,7 +32,7 @@ def configure(
     torch.backends.cuda.enable_mem_efficient_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
     if device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # the same bits in any thread
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # makes cuBLAS deterministic
         torch.accelerator.set_device_index(device.index)
         torch.use_deterministic_algorithms(exact)
         torch.backends.cudnn.benchmark = autotune and not exact
@@ -42,29 +42,32 @@ def configure(
 
 
 def configure_for_use() -> None:
-    """For the commands that use a trained model. torch's thread count knows nothing of a quota."""
+    """Configure the process for using a trained model. torch's own thread count ignores quotas."""
     limit_threads(usable_cores())
     torch.backends.cudnn.allow_tf32 = False
 
 
 def limit_threads(most: int) -> None:
-    """More threads than free cores make a step many times slower."""
+    """Cap torch's threads. More threads than free cores make a step many times slower."""
     torch.set_num_threads(min(torch.get_num_threads(), most))
 
 
 @contextmanager
 def restored() -> Iterator[None]:
-    """Set the caller's inference mode and autocast aside, and undo `configure` and all seeding
-    afterwards. The allocator cannot be asked, and stays."""
+    """Suspend the caller's inference mode and autocast, and undo `configure` and seeding
+    afterwards.
+
+    The allocator's settings cannot be read, so they are not restored.
+    """
     backends, cuda, cudnn = torch.backends, torch.backends.cuda, torch.backends.cudnn
     used = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with ExitStack() as undo:
         undo.enter_context(globals_restored([torch.device("cuda", i) for i in used]))
-        # Last in, first out: TF32's older switches also set the newer ones.
+        # Callbacks run in reverse order, and TF32's older switches also set the newer ones.
         parts = cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul  # type: ignore[attr-defined]
         for part in parts:
             undo.callback(setattr, part, "fp32_precision", part.fp32_precision)
-        with suppress(RuntimeError):  # they cannot be read once the caller has used the newer ones
+        with suppress(RuntimeError):  # the older ones fail once the newer ones were set
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
         for name in "benchmark", "deterministic":
@@ -94,15 +97,15 @@ def _keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 32 << 20)  # the most that glibc takes
+        libc.mallopt(mmap_threshold, 32 << 20)  # glibc's maximum
         libc.mallopt(trim_threshold, 1 << 30)
 
 
 def _choose_products(device: torch.device) -> None:
-    """The quickest library for float32 matrices that keeps all their digits.
+    """Choose the fastest library for float32 matrix products that keeps all their digits.
 
-    PyTorch asks MKL, which runs at less than half of oneDNN's speed on an AMD CPU with AVX-512. The
-    only switch to oneDNN also permits it to round to bfloat16, which it does on AMX units alone.
+    PyTorch uses MKL, which runs at less than half of oneDNN's speed on an AMD CPU with AVX-512. The
+    only switch to oneDNN also permits it to round to bfloat16, which it does only on AMX units.
     """
     about = CPU_INFO.read_text() if CPU_INFO.exists() else ""
     if device.type == "cpu" and "AuthenticAMD" in about and "amx_" not in about:

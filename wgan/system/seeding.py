@@ -11,7 +11,7 @@ import torch
 
 
 class Stream(IntEnum):
-    """The numbers are part of every saved run: add new ones, and change none."""
+    """What a random stream is for. Saved runs depend on these numbers, so never change one."""
 
     WEIGHTS = 0
     ORDER = 1
@@ -26,7 +26,10 @@ def rng(seed: int, stream: Stream, *position: int) -> np.random.Generator:
 
 
 def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
-    """The generators that layers such as dropout draw from. Each device gets another stream."""
+    """Seed the global generators, which layers such as dropout use.
+
+    Each device gets its own stream.
+    """
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
@@ -38,13 +41,13 @@ def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
 
 
 def global_state() -> bytes:
-    """Of Python's, NumPy's and torch's generators on the CPU. It changes with any draw."""
+    """Return the state of Python's, NumPy's and torch's CPU generators. Any draw changes it."""
     return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
 
 
 @contextmanager
 def globals_restored(devices: Sequence[torch.device] = ()) -> Iterator[None]:
-    """The caller's random numbers are not ours to use up."""
+    """Restore the global generators afterwards, so that the caller's draws are unaffected."""
     gpus = [device for device in devices if device.type in ("cuda", "mps")]
     python, numpy = random.getstate(), np.random.get_state()
     try:

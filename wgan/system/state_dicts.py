@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 def portable(value: Any) -> Any:
-    """Nested dicts with each tensor on the CPU, in the standard memory format."""
+    """Copy nested dicts, with each tensor on the CPU and contiguous."""
     if isinstance(value, Tensor):
         return value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
     if isinstance(value, dict):
@@ -17,7 +17,7 @@ def portable(value: Any) -> Any:
 
 
 def tensors(value: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Each tensor of nested dicts, with its dotted name."""
+    """Yield each tensor of nested dicts, with its dotted name."""
     if isinstance(value, Tensor):
         yield name, value
     elif isinstance(value, dict):

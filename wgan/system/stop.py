@@ -1,6 +1,6 @@
-"""Ctrl-C, SIGTERM, a scheduler's warning and a closed terminal as a request to stop in good order.
+"""Turns Ctrl-C, SIGTERM, a scheduler's warning and a closed terminal into a request to stop.
 
-This imports nothing slow, so that a worker can listen before it has loaded torch.
+This module imports nothing slow, so that a worker can listen before it has loaded torch.
 """
 
 import os
@@ -13,22 +13,23 @@ from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 
 PATIENCE_SECONDS = 5
-NOT_SAVED = "Stopped without a new checkpoint. A resume goes on from the last one."
+NOT_SAVED = "Stopped without a new checkpoint. A resume continues from the last one."
 
 _received: list[tuple[int, float]] = []
 _inside_a_program = False
 
 
 def signals() -> list[int]:
-    """Those that this system has. Schedulers send SIGUSR1 or SIGUSR2 before a time limit."""
+    """Return this system's stop signals. Schedulers send SIGUSR1 or SIGUSR2 before a time limit."""
     names = ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+    # Not under nohup.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         names.append("SIGHUP")
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
 def received() -> int | None:
-    """The first signal that this process got while listening."""
+    """Return the first signal that this process got while listening."""
     return _received[0][0] if _received else None
 
 
@@ -38,12 +39,12 @@ def exit_status() -> int:
 
 
 def all_received() -> list[int]:
-    """Each signal that this process got while listening, once and in order."""
+    """Return each signal that this process got while listening, once and in order."""
     return list(dict.fromkeys(number for number, _ in _received))
 
 
 def note(number: int, frame: FrameType | None = None) -> None:
-    # Launchers repeat a signal at once. A later Ctrl-C is a person who will not wait any longer.
+    # Launchers repeat a signal at once. A Ctrl-C that comes seconds later means quit now.
     if number == signal.SIGINT and _received and time.time() - _received[0][1] > PATIENCE_SECONDS:
         if "LOCAL_WORLD_SIZE" not in os.environ or (
             "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] == "0"
@@ -56,7 +57,7 @@ def note(number: int, frame: FrameType | None = None) -> None:
 
 
 def listen() -> None:
-    """For the rest of this process's life."""
+    """Record stop signals for the rest of this process's life."""
     for number in signals():
         signal.signal(number, note)
 
@@ -86,7 +87,7 @@ def listening() -> AbstractContextManager[None]:
 def handled(
     handler: Callable[[int, FrameType | None], object], numbers: list[int]
 ) -> Iterator[None]:
-    """Only the main thread gets signals, or may set their handlers."""
+    """Install a signal handler for a while. Outside the main thread, this does nothing."""
     in_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, handler) for number in numbers if in_main}
     try:
@@ -97,13 +98,13 @@ def handled(
 
 
 def unwinding() -> AbstractContextManager[None]:
-    """Being killed or hung up on runs `finally` blocks, which remove half-written files."""
+    """Turn stop signals into SystemExit, so that `finally` blocks remove half-written files."""
     return handled(lambda number, frame: sys.exit(128 + number), signals()[1:])
 
 
 @contextmanager
 def inside_a_program() -> Iterator[None]:
-    """In somebody's program, which must not be ended, and whose next run starts afresh."""
+    """Mark a run inside the user's program: never exit, and forget the signals afterwards."""
     global _inside_a_program
     _inside_a_program = True
     try:
@@ -114,7 +115,7 @@ def inside_a_program() -> Iterator[None]:
 
 
 def exit_with_parent(parent: int) -> None:
-    """No worker outlives what started it, even after kill -9. Saves are atomic."""
+    """Exit when the parent does, even after kill -9. That is safe, because saves are atomic."""
 
     def watch() -> None:  # in a thread, since the main one may be stuck in a collective
         while os.getppid() == parent:
