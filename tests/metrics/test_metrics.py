@@ -181,7 +181,7 @@ def test_other_data_has_a_curve_and_a_best_checkpoint_without_the_extra(train, w
     monkeypatch.setitem(sys.modules, "transformers", None)
     write_images("images")
     run = train(*OTHER_DATA)
-    assert (run / "train.log").read_text().count("no figures in pretrained features") == 1
+    assert (run / "train.log").read_text().count("no metrics in pretrained features") == 1
     distances = curve(run, "quality/sliced_wasserstein")
     best = torch.load(run / "checkpoints" / "best.pt", weights_only=True)["iteration"]
     assert len(distances) == 4 and best == min(distances, key=lambda point: point[1])[0]
