@@ -1,5 +1,4 @@
-"""The losses. Each is one class with the critic's and the generator's cost, and a file in
-conf/loss/.
+"""The losses. Each is a class with the critic's and the generator's cost, and a YAML file.
 
 A cost method takes some samples of the batch, and returns named terms with a value for each sample.
 The term `cost` is minimised, and the critic's other terms are logged. A loss never calls

@@ -102,8 +102,7 @@ class Model:
         return self
 
     def sample(self, count: int, seed: int = 0, label: int | str | None = None) -> Tensor:
-        """Return `count` images, float32 in [0, 1], count×C×H×W. A larger count only appends
-        images.
+        """Return `count` images, float32 in [0, 1], count×C×H×W. A larger count appends more.
 
         `label` is a class's name or number. Without it, a conditional model cycles through its
         classes.

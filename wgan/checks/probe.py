@@ -183,9 +183,7 @@ def output_range(generator: Adapter, z: Tensor, y: Tensor | None) -> tuple[float
 
 @torch.no_grad()
 def _without_zero_weights(networks: Networks) -> Networks:
-    """Return a copy with random values for all-zero weights, which would hide the layers before
-    them.
-    """
+    """Return a copy with all-zero weights randomised, since they hide the layers before them."""
     subject, source = copy_of(networks), torch.Generator().manual_seed(0)
     for weight in subject.parameters():
         if weight.requires_grad and not weight.any():

@@ -203,8 +203,7 @@ class Player:
 
 
 def learning_rates(train: TrainConfig, iteration: int) -> tuple[float, float]:
-    """Return the critic's and the generator's learning rates, which fall over the last
-    `train.decay`.
+    """Return the critic's and the generator's learning rates, which fall during `train.decay`.
 
     If both fell to 0 together, training would stop wherever it is in its oscillation around the
     optimum. So at `train.settle` the critic's rate stops falling, and the generator's falls faster.

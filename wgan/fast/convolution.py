@@ -73,8 +73,7 @@ def _autocast(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Tap(torch.autograd.Function):
-    """An autograd node for the weight's and the bias's gradients, which runs only if they are
-    needed.
+    """An autograd node for the weight's and the bias's gradients, run only if they are needed.
 
     A Python autograd function is not told which gradients a backward pass wants. So a convolution
     is split into two functions. Each receives the other's inputs inside a list, where autograd

@@ -50,9 +50,7 @@ class Kernels(NamedTuple):
         return weight.is_cpu and self.groups == 1 and self.dilation == (1, 1)
 
     def _by_patches(self, output: Tensor, weight: Tensor) -> Tensor:
-        """Compute each output pixel's patch of the image in one matrix product, and sum the
-        patches.
-        """
+        """Compute each output pixel's image patch by one matrix product, and sum the patches."""
         patches = (output.movedim(1, 3) @ weight.flatten(1)).flatten(1)
         # This is `F.fold` in half the time. Pixels count from 1, and index 0 collects the padding.
         pixels = torch.arange(1, self.size[0] * self.size[1] + 1, dtype=torch.float64)

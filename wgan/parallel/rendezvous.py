@@ -36,9 +36,7 @@ def tcp_store(host: str, port: int, rank: int, timeout: float) -> "dist.Store":
             ) from None
 
     def missing() -> str | None:
-        """Probe the port. torch's own wait ignores signals, and prints a stack trace for each
-        attempt.
-        """
+        """Probe the port. torch's own wait ignores signals, and prints stack traces."""
         with suppress(OSError), socket.create_connection((host, port), timeout=5):
             return None
         return f"rank 0 at {host}:{port}"

@@ -27,9 +27,7 @@ ROOM = 2.0**62
 class Sliced(Strategy):
     @cached_property
     def replicas(self) -> list["_Replica"]:
-        """One replica for each device, built at the first step, when the networks have their final
-        form.
-        """
+        """A replica for each device, built at the first step, when the networks are complete."""
         trained = set(self.weights)
         names = [name for name, weight in self.objective.named_parameters() if weight in trained]
         copies = [copy_of(self.objective).to(device) for device in self.layout.devices[1:]]

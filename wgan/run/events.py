@@ -54,9 +54,7 @@ class Events:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
     def overview(self, step: int, metrics: Sequence[str]) -> None:
-        """Lay out the Custom Scalars tab: the costs, and a chart for each metric with its `_real`
-        line.
-        """
+        """Lay out the Custom Scalars tab: the costs, and each metric with its `_real` line."""
         charts = {f"{role} cost": ["Multiline", [f"^cost/{role}$"]] for role in "DG"}
         charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in metrics}
         self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
@@ -69,8 +67,7 @@ class Events:
         first: Sequence[str],
         tags: Sequence[str],
     ) -> None:
-        """Add a row to the HParams tab, which opens on the `first` settings and the first few
-        scalars.
+        """Add a row to the HParams tab, which opens on the `first` settings and scalars.
 
         Runs that share a name become one row. An empty name stands for the run's path.
         """

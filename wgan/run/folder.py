@@ -68,9 +68,7 @@ class RunFolder:
         return self.best if self.best.is_file() else None
 
     def finished(self) -> list[Path]:
-        """Return the checkpoints that the run had finished with before each extension, oldest
-        first.
-        """
+        """Return the checkpoints that the run had finished with before extensions, oldest first."""
         return sorted(self.checkpoints.glob("finished_*.pt"))
 
     def is_newest(self, file: Path) -> bool:

@@ -73,9 +73,7 @@ class Row:
         return statistics.fmean(values), statistics.stdev(values) if values[1:] else None
 
     def error(self, name: str) -> float | None:
-        """Return the mean's standard error, from the seeds or from the samples, whichever is
-        larger.
-        """
+        """Return the mean's standard error: the larger of that over seeds and over samples."""
         _, deviation = self.metric(name) or (0, None)
         errors = self._by_seed(f"{name}_error")
         of_samples = math.sqrt(statistics.fmean(e**2 for e in errors)) if errors else None

@@ -30,9 +30,7 @@ def requeue(trial: int) -> None:
 
 
 def fail(trial: int, error: Exception) -> NoReturn:
-    """Send a trial's whole error to the submitting command, since nobody sees this process's
-    output.
-    """
+    """Send a trial's whole error to the submitting command, since nobody reads this output."""
     message = errors.explain(error)
     console.err.error(f"Error: {message}")
     if cluster.has_peers:  # exit once submitit has stored the error, without waiting for the peers

@@ -43,19 +43,13 @@ def configure(
 
 def configure_for_use() -> None:
     """Configure the process for using a trained model. torch's own thread count ignores quotas."""
-    limit_threads(usable_cores())
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     torch.backends.cudnn.allow_tf32 = False
-
-
-def limit_threads(most: int) -> None:
-    """Cap torch's threads. More threads than free cores make a step many times slower."""
-    torch.set_num_threads(min(torch.get_num_threads(), most))
 
 
 @contextmanager
 def restored() -> Iterator[None]:
-    """Suspend the caller's inference mode and autocast, and undo `configure` and seeding
-    afterwards.
+    """Suspend the caller's inference mode and autocast, and later undo `configure` and seeding.
 
     The allocator's settings cannot be read, so they are not restored.
     """
