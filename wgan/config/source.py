@@ -1,14 +1,16 @@
 """Reads config files for Hydra: the user's as editors save them, and a run's as plain values."""
 
+import copy
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from hydra._internal.core_plugins import file_config_source
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from wgan import UserError
 from wgan.config.values import flatten
@@ -31,8 +33,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
             text = path.read_text("utf-8-sig")
             if "\0" in text:
                 raise UnicodeError
-            require_shallow(text, path)
-            config: Any = OmegaConf.create(text)
+            config: Any = copy.deepcopy(_parse(text, path))
         except UnicodeError:
             raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except (yaml.YAMLError, AssertionError, RecursionError) as error:
@@ -47,6 +48,13 @@ class FileConfigSource(file_config_source.FileConfigSource):
             if is_saved(path):
                 config, header = _as_plain_values(config), {"package": "_global_"}
         return ConfigResult(self.provider, f"file://{self.path}", config, header)
+
+
+@lru_cache
+def _parse(text: str, path: Path) -> DictConfig | ListConfig:
+    """This is cached, because a sweep composes the same files several times for each trial."""
+    require_shallow(text, path)
+    return OmegaConf.create(text)
 
 
 def require_shallow(text: str | bytes, path: Path) -> None:
