@@ -6,8 +6,9 @@ BIN := .venv/bin
 train: .venv/.installed
 	$(BIN)/python train.py $(ARGS)
 
+# There are more workers than a small machine has cores, since many tests wait for a process.
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 3 -m "not slow" $(ARGS)
 
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -52,6 +52,11 @@ PATIENCE = 180  # a bound on a hang, and no measure of speed
 subset = cache(load_subset)
 
 
+def slow(*values):
+    """A case of a parametrised test that `make test` leaves to `.ci/run`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def arguments(*overrides):
     """`SHORT`, less what `overrides` replace. Flags stay in front."""
     given = [str(override) for override in overrides]

@@ -13,6 +13,7 @@ def test_without_a_gpu_it_fails_unless_it_is_a_rehearsal():
     assert sum(gpu_check.LIMITS.values()) < 8 * 60
 
 
+@pytest.mark.slow
 def test_a_short_rehearsal_passes(start):
     given = f"ARGS=--short --out {Path('check').resolve()}"
     process = start(

@@ -47,6 +47,7 @@ def test_a_refusal_keeps_its_status(unread):
     assert unread(*TRAIN, "train.lr=fast").returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["-m", "sweep=side_by_side"])
 def test_a_sweep_goes_on_without_a_word(unread, kind):
     words = arguments("seed=0,1", "hydra.sweep.dir=sweep")
@@ -67,6 +68,7 @@ def redirected(redirection, *command):
     return subprocess.run([*shell, *command], capture_output=True, timeout=PATIENCE)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_is_named_and_fails_a_report_but_no_run():
     for words, status in [
@@ -84,6 +86,7 @@ def test_a_full_disk_is_named_and_fails_a_report_but_no_run():
     assert summary("run")["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_streams_that_are_closed_from_the_start():
     words = arguments("parallel=ddp", "parallel.devices=2", "hydra.run.dir=run")
     assert redirected(">&- 2>&-", *TRAIN, *words).returncode == 0

@@ -125,6 +125,7 @@ for name in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 def test_exports_run_without_this_package(train, conditional, wgan, start):
     runs = {"plain": train("precision=fp64", folder="mnist"), "conditional": conditional}
     for name, run in runs.items():

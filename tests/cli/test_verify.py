@@ -40,6 +40,7 @@ def test_the_examples_pass_with_their_slices(wgan, example):
     assert "Slices of 4 samples" in result.output and "batch 12" in result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("network", "cause"),
     [
@@ -57,6 +58,7 @@ def test_networks_that_break_the_guarantee_fail(wgan, network, cause):
     assert re.search(f"Likely cause: the {cause}", result.output), result.output
 
 
+@pytest.mark.slow
 def test_each_row_has_its_own_result(wgan):
     rows = results(wgan("verify", *arguments(net("critic", "PickyWorker"), *TWO)).output)
     assert [mode for mode in rows if rows[mode] == "FAIL"] == ["ddp, exact in fp32"]

@@ -1,5 +1,7 @@
 """Windows lacks these names. This hides them; it does not run on Windows."""
 
+import pytest
+
 from tests.harness import FRESH_PYTHON, arguments
 
 PROGRAM = """
@@ -28,6 +30,7 @@ for words in [
 """
 
 
+@pytest.mark.slow
 def test_all_but_ddp_works_and_that_is_refused(start):
     output = start(*FRESH_PYTHON, "-c", PROGRAM, *arguments()).succeed()
     assert [line[-1] for line in output.splitlines() if line.startswith("status")] == [*"000001"], (

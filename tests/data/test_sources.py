@@ -226,6 +226,7 @@ def test_cifar10_that_is_missing_or_damaged_is_named(cifar, refused):
     refused("holds no whole CIFAR-10", "train", *arguments("data=cifar10", "data.root=cifar"))
 
 
+@pytest.mark.slow
 def test_the_cifar_recipe_runs_in_every_mode(train):
     write_images("images")
     narrow = [f"model.{role}.filters=8" for role in ("generator", "critic")]

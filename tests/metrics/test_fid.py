@@ -28,6 +28,7 @@ def write_weights(monkeypatch):
     torch.save(network.state_dict(), "weights.pth")
 
 
+@pytest.mark.slow
 def test_it_gives_what_torch_fidelitys_own_command_gives(train, wgan, start, monkeypatch):
     write_weights(monkeypatch)
     run = train(

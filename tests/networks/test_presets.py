@@ -60,6 +60,7 @@ def test_other_data_brings_the_photo_recipe(data):
     assert "Wide" in model.generator["_target_"] and "flip" in train.augment and loss.name == "r1"
 
 
+@pytest.mark.slow
 def test_the_cifar_recipe_is_the_papers():
     config = config_of("experiment=paper_cifar10")
     train = config.train

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.harness import gan_of, gap, in_workers, net, own_loss, probed, trace_of
+from tests.harness import gan_of, gap, in_workers, net, own_loss, probed, slow, trace_of
 from wgan import verify
 from wgan.core.objective import Objective
 from wgan.parallel import dp
@@ -109,7 +109,7 @@ def traces(mode, devices, tasks):
     return trace_with_bugs(DistributedContext(), tasks)
 
 
-@pytest.mark.parametrize("devices", [2, 3, 4])
+@pytest.mark.parametrize("devices", [slow(2), 3, slow(4)])
 @pytest.mark.parametrize("mode", ["dp", "ddp"])
 def test_every_layout_trains_as_single_does(mode, devices):
     # (overrides of single, overrides of the others, tolerance)
@@ -150,6 +150,7 @@ def whole_and_resumed(context, setups):
     return [gap(weights(setup, None), weights(setup, 2)) for setup in setups]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [3, 4])
 def test_a_resume_under_ddp_has_the_same_bits(ranks):
     cases = [

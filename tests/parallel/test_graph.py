@@ -44,6 +44,7 @@ def weights(setup, resume_at=None):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "extra",
     [
@@ -58,6 +59,7 @@ def test_replays_across_a_resume_give_the_eager_weights(extra):
         assert gap(weights(probed(*words)), weights(probed(*words, "compile=true"), 7)) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["learning_rates", "ema_decay"])
 def test_a_number_that_is_baked_in_would_be_caught(schedule):
     expected, real = weights(probed(*FALLING)), getattr(gan, schedule)
@@ -70,6 +72,7 @@ def traces_of_graphs(context, setups):
         return [trace_run(setup.trainer(context)) for setup in setups]
 
 
+@pytest.mark.slow
 def test_a_graph_holds_the_sums_over_ranks():
     cases = [("model.generator.norm=batch", "train.batch_size=11"), ("model.critic.norm=spectral",)]
     setups = [probed(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
@@ -96,6 +99,7 @@ def hang_inside_the_graph(context, setup):
         trace_run(setup.trainer(context))
 
 
+@pytest.mark.slow
 def test_a_hang_inside_a_graph_ends_the_job_and_compiling_does_not():
     setup = probed(*FALLING, "compile=true", "parallel=ddp")
     with pytest.raises(UserError, match=r"stuck inside a step.*rank 1 is behind"):
@@ -122,6 +126,7 @@ def compiled_trace(context, setup):
     return trace_run(setup.trainer(context))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_the_compiled_step_is_the_eager_one_in_ddp():
     setup = probed(*FALLING, "compile=true", "parallel=ddp")

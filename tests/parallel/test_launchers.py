@@ -56,6 +56,7 @@ def listening(process):
     return {each.laddr.ip for each in found if each.status == psutil.CONN_LISTEN}
 
 
+@pytest.mark.slow
 def test_two_jobs_on_one_node_each_train_as_single_does(srun, train):
     jobs = [srun("precision=fp64", f"seed={seed}", job=seed) for seed in (0, 1)]
     for first, second in jobs:
@@ -141,6 +142,7 @@ def test_tasks_in_another_mode_are_separate_runs_and_say_so(variables, wgan):
     assert "another run is using" in result.output and "use parallel=ddp" in result.output
 
 
+@pytest.mark.slow
 def test_a_schedulers_signal_saves_and_the_requeued_job_goes_on(srun, train):
     words = (*EXACT, "resume=auto", "hydra.run.dir=run")
     tasks = srun(*words, "train.iterations=1e6")
@@ -157,6 +159,7 @@ def test_a_schedulers_signal_saves_and_the_requeued_job_goes_on(srun, train):
     assert gap(state(train(*EXACT, total, folder="whole")), state("run")) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stopped", [False, True])
 def test_a_sweep_of_several_ranks_leaves_one_folder(srun, stopped):
     tasks = srun("-m", "seed=0,1", *["train.iterations=1e6"] * stopped)
@@ -169,6 +172,7 @@ def test_a_sweep_of_several_ranks_leaves_one_folder(srun, stopped):
     assert summary(sweep / "0")["devices"] == 2
 
 
+@pytest.mark.slow
 def test_a_rank_that_is_stuck_in_a_step_ends_every_task(srun):
     for task in srun(*ENDLESS, "parallel.timeout=4", net("critic", "Deadlocking")):
         result = task.result()
@@ -176,6 +180,7 @@ def test_a_rank_that_is_stuck_in_a_step_ends_every_task(srun):
         assert "stuck inside a step" in result.output and "rank 1 is behind" in result.output
 
 
+@pytest.mark.slow
 def test_a_frozen_task_is_killed_through_slurm(srun, monkeypatch):
     Path("scancel").write_text('#!/bin/sh\necho "$@" > cancelled\n')
     Path("scancel").chmod(0o755)
@@ -192,6 +197,7 @@ def submitit(*overrides):
     return (*TRAIN, *arguments("-m", *launcher, *overrides))
 
 
+@pytest.mark.slow
 def test_submitit_joins_its_tasks_and_requeues_after_the_save(start, train):
     common = (*EXACT, "train.iterations=40")
     two = ("parallel=ddp", "hydra.launcher.tasks_per_node=2")

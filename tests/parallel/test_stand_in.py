@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.harness import PATIENCE, net, own_loss
 from wgan.config.source import loss_files
 
@@ -24,6 +26,7 @@ def errors(cases, fault=None):
     return dict(zip(cases, json.loads(done.stdout), strict=True))
 
 
+@pytest.mark.slow
 def test_every_mode_loss_and_precision_keeps_to_its_devices():
     variants = [f"loss={name}" for name in loss_files()]
     variants += ["precision=fp64", "precision=bf16", f"{own_loss('OneSided')} train.optimizer=adam"]

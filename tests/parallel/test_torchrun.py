@@ -37,6 +37,7 @@ def nodes(start, *each, folders=("a", "b")):
     return agents
 
 
+@pytest.mark.slow
 def test_two_nodes_train_and_resume_without_a_shared_folder(start, train):
     for agent in nodes(start, *[arguments(*EXACT)] * 2):
         agent.succeed()
@@ -71,6 +72,7 @@ def test_the_older_launcher_works_as_torchrun_does(start, train):
     assert summary("two")["devices"] == 2 and gap(state(train(*EXACT)), state("two")) == 0
 
 
+@pytest.mark.slow
 def test_a_stopped_rank_ends_the_job_by_name(start):
     overrides = arguments("parallel=ddp", "train.iterations=1e6", "parallel.timeout=4")
     agent = start(*TORCHRUN, "--nproc-per-node", 2, *meeting(), TRAIN[1], *overrides)
@@ -85,6 +87,7 @@ def test_several_workers_need_ddp(start):
     assert result.status != 0 and result.output.count("Add parallel=ddp") == 1, result.output
 
 
+@pytest.mark.slow
 def test_a_restart_after_a_killed_worker_ends_with_the_same_weights(start, train):
     common = (*EXACT, "train.iterations=60", "checkpoint.every=5")
     overrides = arguments(*common, "parallel=ddp", "resume=auto", "hydra.run.dir=run")
@@ -112,6 +115,7 @@ finally:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exact", ["false", "true"])
 def test_no_gloo_thread_is_left_when_python_shuts_down(start, exact):
     """Now and then one would abort a finished worker, and torchrun would call the job failed."""

@@ -116,12 +116,14 @@ except wgan.UserError as error:
 """
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_in_any_mode(start):
     Path("script.py").write_text(SCRIPT)
     output = start(sys.executable, "script.py", *arguments()).succeed()
     assert output.count("Finished") == 4 and "parallel=ddp cannot import it" in output
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_in_a_short_form():
     notebook = nbformat.read(ROOT / "examples" / "notebook.ipynb", 4)
     short = arguments("log.evaluate_every=4", "log.evaluate_samples=20")

@@ -21,6 +21,7 @@ from tests.harness import (
     gap,
     last,
     net,
+    slow,
     state,
     summary,
     wait_until,
@@ -36,11 +37,11 @@ ENDLESS = ("train.iterations=1e6", "train.decay=0", "hydra.run.dir=run")
         ("single", signal.SIGINT),
         ("dp", signal.SIGTERM),
         ("ddp", signal.SIGINT),
-        ("ddp", signal.SIGTERM),
-        ("single", signal.SIGUSR1),
-        ("ddp", signal.SIGUSR2),
-        ("single", signal.SIGHUP),
-        ("ddp", signal.SIGHUP),
+        slow("ddp", signal.SIGTERM),
+        slow("single", signal.SIGUSR1),
+        slow("ddp", signal.SIGUSR2),
+        slow("single", signal.SIGHUP),
+        slow("ddp", signal.SIGHUP),
     ],
 )
 def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode, number):
@@ -64,6 +65,7 @@ def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode
     assert gap(state(train(total, "train.decay=0", *exact, folder="whole")), state("run")) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["parallel=single", "parallel=ddp", "sweep=side_by_side"])
 def test_a_signal_ends_a_sweep(start, wgan, how):
     pool = how.startswith("sweep")
@@ -111,6 +113,7 @@ def test_a_killed_worker_ends_the_job(start):
     assert not alive(workers[0])
 
 
+@pytest.mark.slow
 def test_under_nohup_a_closed_terminal_stops_nothing(start):
     command = (*TRAIN, *arguments(*ENDLESS, "parallel=ddp"))
     process = start(*command, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
@@ -118,6 +121,7 @@ def test_under_nohup_a_closed_terminal_stops_nothing(start):
     process.wait_for("ITER", process.output.count("ITER") + 20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupted", [False, True])
 def test_a_stopped_worker_ends_the_job_by_name(start, interrupted):
     process = start(*TRAIN, *arguments(*ENDLESS, "parallel=ddp", "parallel.timeout=4"))
@@ -131,6 +135,7 @@ def test_a_stopped_worker_ends_the_job_by_name(start, interrupted):
     assert not any(map(alive, workers))
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_slow_outside_a_step_is_waited_for(train):
     slow = (net("generator", "SlowToSample"), "log.sample_every=2")
     run = train("parallel=ddp", "parallel.timeout=4", *slow)

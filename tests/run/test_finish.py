@@ -45,6 +45,7 @@ def unscored(train, features):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["error", "kill"])
 def test_a_scoring_that_was_cut_off_is_made_up_once(wgan, train, features, monkeypatch, end):
     expected, run = summary(train(*SCORED, folder="whole"))["quality"], Path("run")
@@ -150,6 +151,7 @@ def test_a_finished_run_that_cannot_be_scored_stays_as_it_is(wgan, unscored, ove
     assert cause in reason if cause else not reason
 
 
+@pytest.mark.slow
 def test_a_search_that_is_run_again_finds_its_trials_figures(start, features):
     search = ("sweep=optuna", "hydra.sweeper.n_trials=2", "hydra.sweep.dir=sweep", "resume=auto")
     results, found = Path("sweep/optimization_results.yaml"), []

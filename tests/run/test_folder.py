@@ -100,6 +100,7 @@ def test_a_refused_start_leaves_no_folder_and_takes_none_away(refused):
     assert [path.name for path in Path().iterdir()] == ["empty"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_no_sequence_of_commands_loses_a_finished_model_or_its_curve(wgan, monkeypatch, seed):
     draw, finished, stop_at, step = random.Random(seed), [], [0], Gan.step

@@ -68,6 +68,7 @@ def test_a_terminal_gets_one_bar_with_the_costs():
     assert b"Warning" not in shown
 
 
+@pytest.mark.slow
 def test_two_ddp_runs_at_once_on_loopback_only(start):
     runs = [start(*TRAIN, *arguments("parallel=ddp", "train.iterations=100")) for _ in range(2)]
     first = runs[0].wait_for("ITER 1:")

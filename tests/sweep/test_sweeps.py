@@ -45,6 +45,7 @@ def test_a_sweep_goes_on_after_a_diverged_trial_and_is_ranked(wgan, mode):
     assert rows[-1][1] == "1000" and rows[-1][-1] == "diverged"
 
 
+@pytest.mark.slow
 def test_hparams_has_a_row_for_each_trial_though_two_had_one_path(wgan, tensorboard):
     rates = {"first/0": 1e-3, "second/0": 4e-3}
     Path("logs").mkdir()
@@ -59,6 +60,7 @@ def test_hparams_has_a_row_for_each_trial_though_two_had_one_path(wgan, tensorbo
         assert trial[tag] == pytest.approx(summary(f"logs/{run}")["quality"]["frechet_distance"])
 
 
+@pytest.mark.slow
 def test_hparams_opens_on_what_varied_and_on_the_score(wgan, tensorboard):
     assert wgan("train", *arguments("-m", "train.average=0.5,0.9", *SCORED)).status == 0
     board = tensorboard("sweep")
@@ -81,6 +83,7 @@ def test_optuna_minimises_the_distance(start):
     assert len(set(distances)) == 3 and found["best_value"] == min(distances)
 
 
+@pytest.mark.slow
 def test_trials_side_by_side_are_the_trials_alone(start, train):
     start(*TRAIN, *arguments("sweep=side_by_side", "seed=0,1", "hydra.sweep.dir=sweep")).succeed()
     assert gap(state(train("seed=1")), state("sweep/1")) == 0

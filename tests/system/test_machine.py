@@ -74,6 +74,7 @@ def test_using_a_model_keeps_to_a_quota_and_to_a_lower_choice(run, thread_counts
     assert thread_counts(NO_QUOTA, 1, *command, run) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [("train", net("critic", "Mixing")), ("verify", "parallel=dp", "parallel.devices=2")],
