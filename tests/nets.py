@@ -366,3 +366,8 @@ class Counting(Plain):
 class Orphan(Plain):
     def __init__(self):
         self.weight = 1
+
+
+def never_loading():
+    print("Loading", flush=True)
+    time.sleep(3600)

@@ -65,6 +65,21 @@ def test_a_signal_saves_and_the_printed_command_resumes(start, wgan, train, mode
     assert gap(state(train(total, "train.decay=0", *exact, folder="whole")), state("run")) == 0
 
 
+@pytest.mark.parametrize(
+    ("mode", "number"),
+    [("single", signal.SIGINT), ("ddp", signal.SIGINT), ("ddp", signal.SIGTERM)],
+)
+def test_a_signal_does_not_wait_for_the_data(start, mode, number):
+    data = ("data=dataset", "data._target_=tests.nets.never_loading")
+    process = start(*TRAIN, *arguments(*ENDLESS, *data, f"parallel={mode}"))
+    workers = process.wait_for("Loading").children()
+    os.killpg(process.popen.pid, number)
+    result = process.result()
+    assert result.status == 128 + number and "Traceback" not in result.output, result.output
+    assert "Error" not in result.output and not any(map(alive, workers))
+    assert not Path("run/checkpoints").exists()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["parallel=single", "parallel=ddp", "sweep=side_by_side"])
 def test_a_signal_ends_a_sweep(start, wgan, how):
