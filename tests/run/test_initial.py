@@ -27,7 +27,7 @@ def test_a_new_run_starts_from_the_weights_and_then_needs_no_parent(train):
 
 
 @pytest.mark.parametrize("classes", [("a", "b", "c"), ("x", "y")])
-def test_only_the_weights_for_other_classes_start_afresh(train, classes):
+def test_only_the_weights_for_other_classes_are_new(train, classes):
     write_images("first", classes=("a", "b")), write_images("second", classes=classes)
     parent = last(train(*OWN, "model.conditional=true", "data.root=first", folder="parent"))
     run = train(*OWN, "model.conditional=true", "data.root=second", *STILL)
