@@ -104,9 +104,11 @@ def test_what_stands_in_the_way_of_a_folder_is_named(run, refused, name, cause, 
     assert Path("notes").read_text() == "mine" and not Path("gone").exists()
 
 
-def test_a_recipe_file_without_its_header(refused):
+@pytest.mark.parametrize("top", ["", "---\n# @package _global_\n"])
+@pytest.mark.parametrize("text", ["train:\n  iterations: 3\n", "defaults: [override /loss: r1]\n"])
+def test_a_recipe_file_without_its_header(refused, top, text):
     Path("experiment").mkdir()
-    Path("experiment/mine.yaml").write_text("train:\n  iterations: 3\n")
+    Path("experiment/mine.yaml").write_text(top + text)
     refused("# @package _global_", "train", f"--config-dir={Path.cwd()}", "experiment=mine")
 
 

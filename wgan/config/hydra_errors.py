@@ -1,5 +1,6 @@
 """Hydra's errors, reworded as short messages."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -7,7 +8,7 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from wgan import UserError
-from wgan.config.validate import unknown_key
+from wgan.config.validate import missing_header, unknown_key
 from wgan.config.values import key_of
 
 # The Hydra plugins that an extra of this package installs.
@@ -42,6 +43,8 @@ def plain_errors(overrides: Sequence[str] = ()) -> Iterator[None]:
             problem = f"there is no config named {error.missing_cfg_file!r}"
         raise UserError(f"{problem}.") from None
     except (HydraException, OmegaConfBaseException) as error:
+        if found := re.match(r"In '(\w+)/.*': Could not override '[\w/]+@\1\.", str(error)):
+            raise missing_header(found[1]) from None
         cause = error.__cause__
         if isinstance(cause, ConfigAttributeError | ConfigKeyError) and cause.full_key:
             # Hydra names only the first missing part of the key, which may be a whole section.

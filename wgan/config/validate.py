@@ -53,6 +53,11 @@ def allowed(field: FieldInfo) -> str:
     return field.title or " or ".join(get_args(field.annotation))
 
 
+def missing_header(group: str) -> UserError:
+    """Without that line, Hydra puts the file's keys and overrides under the group's name."""
+    return UserError(f"the first line of the {group}'s file must be: # @package _global_")
+
+
 def unknown_key(key: str) -> UserError:
     known = [name for name, _ in keys()]
     if key in known:
@@ -103,8 +108,8 @@ def _reworded(kind: str, place: tuple[int | str, ...], values: Any) -> UserError
             is_gpu = key == "device" and str(values).startswith("cuda:")
             hint = f" For that GPU, write parallel.devices=[{values[5:]}]." if is_gpu else ""
             return UserError(f"{key} must be {allowed(fields[key])}, not {values!r}.{hint}")
-    if key in RECIPE_GROUPS and isinstance(values, Mapping):  # a file without that header
-        return UserError(f"the first line of the {key}'s file must be: # @package _global_")
+    if key in RECIPE_GROUPS and isinstance(values, Mapping):
+        return missing_header(key)
     # Without a `model` group, Hydra takes model=NAME for a plain value.
     if kind != "model_type" or key == "model":
         return unknown_key(key)
