@@ -27,7 +27,7 @@ from wgan import UserError
 from wgan.config.command import Command, parse_overrides
 from wgan.config.hydra_errors import plain_errors
 from wgan.config.loss_choice import apply_loss_choice
-from wgan.config.provenance import SHIPPED, ConfigFile, Provenance
+from wgan.config.provenance import ConfigFile, Provenance, ships
 from wgan.config.source import CONF, FileConfigSource, as_dict, is_saved
 from wgan.config.values import flatten, key_of
 
@@ -129,9 +129,9 @@ def _file(repository: IConfigRepository, name: str, package: str) -> ConfigFile:
     assert found is not None
     path = Path(found.path.removeprefix("file://"), f"{name}.yaml")
     group, _, choice = name.rpartition("/")
-    shipped = path.is_relative_to(CONF) and choice in SHIPPED.get(group, ())
     content = as_dict(cast(DictConfig, found.config), resolve=False)
     values = flatten(content, f"{package}." if package else "")
+    shipped = path.is_relative_to(CONF) and ships(group, choice, values)
     return ConfigFile(
         name,
         "run" if is_saved(path) else "shipped" if shipped else "user",

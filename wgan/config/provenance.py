@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from wgan.config.validate import SHIPPED_LOSSES
+
 Owner = Literal["shipped", "user", "run"]
 
 # The files that ship in conf/, by group. Any other file, also in conf/, is the user's own.
 SHIPPED = {
     "": ("config",),
-    "loss": ("clip", "gp", "lp", "r1", "r3gan"),
     "parallel": ("ddp", "dp", "single"),
     "recipe": ("photos",),
     "sweep": ("optuna", "side_by_side"),
@@ -20,6 +21,14 @@ SHIPPED = {
     "experiment": ("digits", "large_batch", "paper", "paper_cifar10", "photos", "smoke"),
     "model": ("deep", "fast", "paper", "photo", "resnet", "sharp", "wide"),
 }
+
+
+def ships(group: str, choice: str, values: dict[str, Any]) -> bool:
+    """Whether this file of conf/ is shipped. A loss needs no listing if its class is in wgan."""
+    if group == "loss":
+        in_package = str(values.get("loss._target_")).startswith(SHIPPED_LOSSES)
+        return in_package and values.get("loss.name") == choice
+    return choice in SHIPPED.get(group, ())
 
 
 @dataclass(frozen=True)
