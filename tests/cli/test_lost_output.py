@@ -57,9 +57,10 @@ def test_a_sweep_goes_on_without_a_word(unread, kind):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_report_ends_without_a_word(unread, run, monkeypatch, unbuffered):
+@pytest.mark.parametrize("words", ["rank run", "train --info", "train --cfg job"])
+def test_a_report_ends_without_a_word(unread, run, monkeypatch, unbuffered, words):
     monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
-    result = unread(*WGAN, "rank", run, stderr=subprocess.PIPE)
+    result = unread(*WGAN, *words.split(), stderr=subprocess.PIPE)
     assert (result.returncode, result.stderr) == (0, b"")
 
 

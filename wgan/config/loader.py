@@ -3,6 +3,7 @@
 Hydra has no public interface for that. Its private modules are used here and in `source` alone.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ from wgan.config.command import Command, parse_overrides
 from wgan.config.hydra_errors import plain_errors
 from wgan.config.loss_choice import apply_loss_choice
 from wgan.config.provenance import ConfigFile, Provenance, ships
-from wgan.config.source import CONF, FileConfigSource, as_dict, is_saved
+from wgan.config.source import CONF, FileConfigSource, as_dict, is_saved, loss_files
 from wgan.config.values import flatten, key_of
 
 
@@ -68,17 +69,33 @@ class Loader(ConfigLoaderImpl):
         return super()._compose_config_from_defaults_list(defaults, repo)
 
 
+class Application(application.Hydra):
+    def get_sanitized_cfg(self, cfg: DictConfig, cfg_type: str) -> DictConfig:
+        """`--cfg` leaves out a shipped loss's class, so that `loss.name` can be edited alone."""
+        values = flatten(job_values(cfg))
+        name = str(values.get("loss.name"))
+        file = loss_files().get(name, {})
+        if ships("loss", name, file) and values.get("loss._target_") == file["loss._target_"]:
+            cfg.loss._target_ = None
+        return super().get_sanitized_cfg(cfg, cfg_type)
+
+    def show_info(self, *arguments: Any, **keywords: Any) -> None:
+        logging.raiseExceptions = False  # or each line of `--info | head` would print a traceback
+        super().show_info(*arguments, **keywords)
+
+
 @contextmanager
 def installed() -> Iterator[None]:
-    """Have Hydra use `Loader` and `FileConfigSource` in place of its own."""
+    """Have Hydra use `FileConfigSource`, `Loader` and `Application` in place of its own."""
     Plugins.instance()  # this registers the stock source, which would otherwise come later
     sources, names = SourcesRegistry.instance().types, vars(application)
-    stock = sources["file"], names["ConfigLoaderImpl"]
-    sources["file"], names["ConfigLoaderImpl"] = FileConfigSource, Loader
+    stock = sources["file"], names["ConfigLoaderImpl"], names["Hydra"]
+    sources["file"] = FileConfigSource
+    names.update(ConfigLoaderImpl=Loader, Hydra=Application)
     try:
         yield
     finally:
-        sources["file"], names["ConfigLoaderImpl"] = stock
+        sources["file"], names["ConfigLoaderImpl"], names["Hydra"] = stock
 
 
 def compose(command: Command, overrides: Sequence[str]) -> tuple[DictConfig, Provenance]:
