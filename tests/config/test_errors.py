@@ -169,6 +169,10 @@ def test_every_experiment_survives_saving(experiment, loss):
     assert parse(to_dict(config)) == config
 
 
+def test_a_keyword_of_the_loss_is_added_with_a_plus(refused):
+    refused(r"write \+loss\.margin=VALUE", "train", "loss.margin=0.5")
+
+
 def test_the_papers_settings():
     values = flatten(values_of("experiment=paper"))
     expected = {"iterations": 200_000, "batch_size": 50, "critic_steps": 5, "lr": 1e-4}

@@ -90,6 +90,8 @@ def unknown_key(key: str) -> UserError:
     ]
     hint = f" Did you mean {close[0]}?" if close else ""
     allowed = f" Allowed here: {', '.join(siblings)}." if siblings else ""
+    if section == "loss":
+        allowed += f" For a keyword of the loss's class, write +{key}=VALUE."
     return UserError(f"{key} is not a config key.{hint}{allowed} --help explains them all.")
 
 
