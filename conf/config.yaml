@@ -42,7 +42,7 @@ train:
   augment: []
 
 loss:
-  name: gp
+  name: gp  # for another loss with its own settings, choose it in the defaults list above
   _target_: null  # null: the class in loss/NAME.yaml
   penalty_weight: 2.0
   clip: null

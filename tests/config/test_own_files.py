@@ -8,6 +8,7 @@ import yaml
 from tests.harness import arguments, job_of, last, net
 from wgan import UserError
 from wgan.config import to_dict
+from wgan.config.provenance import SHIPPED
 from wgan.config.source import loss_files
 
 MINE = ("--config-dir", ".", "experiment=mine")
@@ -119,6 +120,48 @@ def test_a_keyword_beside_a_target_in_conf_reaches_its_class(conf, name, old, wo
     conf.edit("model/sharp.yaml", "norm: none", "nrom: none")
     with pytest.raises(UserError, match=r"model\.critic\.nrom has no effect: model/sharp\.yaml"):
         config(*words)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "loss: {name: r1, penalty_weight: 3}",
+        "defaults: [override /loss: r1]\nloss: {penalty_weight: 3}",
+    ],
+)
+def test_an_experiment_in_conf_that_chooses_a_loss_keeps_its_keys(conf, choice):
+    conf.edit("experiment/smoke.yaml", "train:", f"{choice}\ntrain:")
+    loss = config("experiment=smoke")["loss"]
+    assert (loss["name"], loss["penalty_weight"]) == ("r1", 3)
+    assert config("experiment=smoke", "loss=r3gan")["loss"]["penalty_weight"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("config.yaml", "penalty_weight:", "penalty_wieght: 4\n  penalty_weight:"),
+        ("experiment/smoke.yaml", "train:", "loss: {penalty_wieght: 4}\ntrain:"),
+    ],
+)
+def test_a_typo_in_conf_is_refused(conf, name, old, new):
+    conf.edit(name, old, new)
+    with pytest.raises(UserError, match=f"loss.penalty_wieght has no effect: {name}"):
+        config("experiment=smoke")
+
+
+@pytest.mark.parametrize("experiment", SHIPPED["experiment"])
+def test_no_shipped_keyword_counts_as_a_typo(experiment):
+    own = net("generator", "TanhGenerator"), net("critic", "Critic")
+    for words in *([f"model={name}"] for name in SHIPPED["model"]), own:
+        assert config(f"experiment={experiment}", "loss=clip", *words)["loss"]["name"] == "clip"
+
+
+@pytest.mark.parametrize("words", [(), ("loss=r1",)])
+def test_loss_name_chooses_the_loss_of_a_printed_config(wgan, words):
+    printed = yaml.safe_load(wgan("train", "--cfg", "job", *words).output)
+    printed["loss"]["name"] = "lp"
+    Path("config.yaml").write_text(yaml.safe_dump(printed))
+    assert config("-cp", ".")["loss"]["_target_"] == "wgan.losses.LipschitzPenalty"
 
 
 def test_a_loss_named_in_conf_keeps_the_keys_beside_it(conf):

@@ -1,8 +1,8 @@
 """Applies the file of the chosen loss, however the loss was chosen.
 
 `loss=r1`, `override /loss: r1`, `loss.name` and a shipped class in `loss._target_` all mean
-conf/loss/r1.yaml. Its values replace those of every shipped file. They replace those of the user's
-files only after `loss=` on the command line.
+conf/loss/r1.yaml. Its values replace the shipped defaults. They replace the user's values only
+after `loss=` on the command line.
 """
 
 from collections.abc import Callable
@@ -27,8 +27,13 @@ def apply_loss_choice(config: DictConfig, provenance: Provenance) -> Provenance:
     typed = "loss" in provenance.groups
     # conf/config.yaml lists the loss first, since Hydra lets only later files override a group.
     if group and any(f.name == "config" and f.owner == "shipped" for f in provenance.files):
-        provenance = _apply(config, provenance, group, lambda f: typed or f.owner == "shipped")
+        provenance = _apply(config, provenance, group, lambda f: typed or _has_defaults(f))
     return _apply_named_file(config, provenance, group if typed else None)
+
+
+def _has_defaults(file: ConfigFile) -> bool:
+    """No shipped recipe overrides the loss, so one that does has the user's values."""
+    return file.owner == "shipped" and (file.name == "config" or "loss" not in file.groups)
 
 
 def _apply_named_file(
@@ -57,9 +62,7 @@ def _apply_named_file(
         provenance = replace(provenance, files=(file, *provenance.files))
     # A shipped file that names another loss has been edited, so its keys count as the user's.
     edited = chooser.name if chooser and name != DEFAULT_LOSS else None
-    provenance = _apply(
-        config, provenance, file, lambda f: f.owner == "shipped" and f.name != edited
-    )
+    provenance = _apply(config, provenance, file, lambda f: _has_defaults(f) and f.name != edited)
     OmegaConf.update(config, TARGET, file.values.get(TARGET), force_add=True)
     return provenance
 
@@ -85,7 +88,10 @@ def _apply(
     loss: ConfigFile,
     replaces: Callable[[ConfigFile], bool],
 ) -> Provenance:
-    """Set each of the loss file's keys that is unset, or set by a file that it `replaces`."""
+    """Copy the loss file's values into `config`.
+
+    A typed key keeps its value. So does a key from another file, unless `replaces(file)` is true.
+    """
     typed, applied = provenance.typed | set(map(key_of, provenance.overrides)), set()
     for key, value in loss.values.items():
         source = provenance.file_of(key)

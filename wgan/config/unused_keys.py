@@ -37,8 +37,7 @@ def _file_with_typo(
     """Return the file that sets this keyword, unless it could be meant for another class."""
     key, group = f"{section}.{keyword}", section.partition(".")[0]
     for file in provenance.files:
-        its_target = file.values.get(f"{section}._target_")
-        is_meant = its_target == target or (file.owner == "user" and not its_target)
+        is_meant = file.values.get(f"{section}._target_") in (target, None)
         if is_meant and file.owner != "run" and is_among(key, file.values):
             known = [name for name, _ in keys()]
             for name, values in group_files(group).items():
