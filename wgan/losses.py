@@ -15,7 +15,10 @@ Terms = dict[str, Tensor]
 
 
 class Critic(Protocol):
-    """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores are N."""
+    """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores are N.
+
+    `BoundCritic` in core/objective.py implements it.
+    """
 
     def __call__(self, x: Tensor) -> Tensor:
         """Return D(x). It can be differentiated once or twice, for x and for the weights."""

@@ -141,8 +141,7 @@ class Checks:
             pair = (self._here(job, first_gradients) for job in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
         if self.config.compile:
-            # These learning rates fall at every step, and are exact in float32, as a CUDA graph
-            # needs.
+            # These rates fall at every step, and a CUDA graph's float32 holds them exactly.
             rates = {
                 "lr": 2.0 ** math.floor(math.log2(single.config.train.lr)),
                 "generator_lr_factor": 0.5,

@@ -74,10 +74,10 @@ class Request:
 
 
 def is_named(hydra_config: DictConfig) -> bool:
-    """The default run folder has the microsecond in its name, so no other run or rank has it."""
+    """Whether another run or rank can get this folder's name. The default has the microsecond."""
     return "%f" not in str(as_dict(hydra_config.run, resolve=False)["dir"])
 
 
 def is_numbered(hydra_config: DictConfig) -> bool:
-    """Sweeps that name their trials by anything other than their number can share a folder."""
+    """Whether trials are named by their number. If not, several sweeps may share a folder."""
     return as_dict(hydra_config.sweep, resolve=False)["subdir"] == "${hydra.job.num}"

@@ -25,7 +25,7 @@ PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # as written in a gr
 
 
 class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra's file source with our reading. Hydra requires it to have the stock class's name."""
+    """Replaces Hydra's reader of config files. Hydra requires the stock class's name."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))

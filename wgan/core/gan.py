@@ -56,8 +56,7 @@ class Gan:
 
     def step(self) -> None:
         train, i = self.config.train, self.iteration
-        # Seed the global generators, so that a resume repeats any draws that the probes have
-        # missed.
+        # Seed the global generators, so that a resume repeats draws that the probes missed.
         source = rng(self.config.seed, Stream.LAYERS, i, self.layout.context.rank)
         seed_globals(int(source.integers(2**63)), self.layout.devices)
         batches = [self.sampler.for_critic(i, step) for step in range(train.critic_steps)]

@@ -111,7 +111,7 @@ class Objective(nn.Module):
         real, fake = self._critic_inputs(batch, fake)
         inner_scale = FP16_INNER_SCALE if self.config.precision == "fp16" else 1.0
         D = BoundCritic(self.networks, batch.labels, inner_scale)
-        if batch.eps is None:
+        if batch.eps is None:  # only the critic's batches have interpolation weights
             return self.networks.loss.generator(D, real, fake)
         return self.networks.loss.critic(D, real, fake, batch.eps)
 
@@ -130,7 +130,6 @@ class Objective(nn.Module):
     def _autocast(self, device: torch.device) -> AbstractContextManager[Any]:
         """Return the autocast scope. `forward` enters it, because autocast is local to a thread."""
         if half := AUTOCAST.get(self.config.precision):
-            # Autocast's cache could give a weight that was cast under no_grad to a pass with
-            # gradients.
+            # The cache could hand a weight that was cast under no_grad to a pass with gradients.
             return torch.autocast(device.type, half, cache_enabled=False)
         return nullcontext()

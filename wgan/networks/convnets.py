@@ -102,8 +102,7 @@ class ConvGenerator(SequentialGenerator):
             features = width
         start = map_size(len(widths))
         layers += [nn.Linear(features, widths[0] * math.prod(start))]
-        # Rectify before unflattening if possible: in place on a view, the backward makes three
-        # copies.
+        # Rectify before unflattening if possible: in place on a view, it costs three copies.
         layers += [*([] if norm_maps else [rectifier(slope)]), UnflattenPixels(*start)]
 
         for i, (inputs, outputs) in enumerate(zip(widths, [*widths[1:], channels], strict=True)):

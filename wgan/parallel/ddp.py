@@ -26,8 +26,7 @@ class DDP(Strategy):
 
         It is built at the first step, when both networks have their final form.
         """
-        # DDP waits for every weight that required a gradient when it was built, so freeze the
-        # others.
+        # Freeze the other weights: DDP waits for all that required a gradient when it was built.
         trained = set(self.weights)
         others = [w for w in self.objective.parameters() if w.requires_grad and w not in trained]
         # Buffers are equal on all ranks already. The keyword was renamed after torch 2.11.
