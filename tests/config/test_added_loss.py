@@ -2,31 +2,26 @@
 
 import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.harness import PATIENCE, arguments, last
-from wgan.config.source import CONF
+from tests.harness import FRESH_PYTHON, ROOT, arguments, last
 
 
 @pytest.mark.slow
-def test_the_manuals_loss_behaves_like_the_other_shipped_ones():
+def test_the_manuals_loss_behaves_like_the_other_shipped_ones(start):
     for name in "wgan", "conf":
-        shutil.copytree(CONF.parent / name, name)
-    manual = (CONF.parent / "docs/architecture.md").read_text()
+        shutil.copytree(ROOT / name, name)
+    manual = (ROOT / "docs/architecture.md").read_text()
     code, file = re.findall(r"```(?:python|yaml)\n(.*?)```", manual, re.DOTALL)
     with Path("wgan/losses.py").open("a") as losses:
         losses.write(code)
     Path("conf/loss/hinge.yaml").write_text(file)
 
     def train(*words):
-        # `env` bypasses the fork server, which has imported the unchanged package.
-        command = "env", sys.executable, "-m", "wgan", "train", *arguments(*words)
-        result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-        assert result.returncode == 0, result.stderr
+        result = start(*FRESH_PYTHON, "-m", "wgan", "train", *arguments(*words)).result()
+        assert result.status == 0, result.output
 
     train("loss=hinge", "loss.margin=0.5", "hydra.run.dir=run")
     train("loss=hinge", "resume=run", "train.iterations=5")
