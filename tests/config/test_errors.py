@@ -4,8 +4,8 @@ import pytest
 
 from tests.harness import arguments, config_of, net, own_loss, values_of
 from wgan.config import flatten, parse, to_dict
-from wgan.config.provenance import SHIPPED
-from wgan.config.source import CONF
+from wgan.config.provenance import SHIPPED, is_shipped_file
+from wgan.config.source import CONF, loss_files
 from wgan.config.validate import keys
 
 BAD = [
@@ -197,3 +197,8 @@ def test_help_explains_every_key(wgan):
 @pytest.mark.parametrize("group", SHIPPED)
 def test_each_listed_file_ships(group):
     assert set(SHIPPED[group]) <= {path.stem for path in (CONF / group).glob("*.yaml")}
+
+
+@pytest.mark.parametrize("name", ["clip", "gp", "lp", "r1", "r3gan"])
+def test_each_released_loss_file_counts_as_shipped(name):
+    assert is_shipped_file("loss", name, loss_files()[name])

@@ -28,7 +28,7 @@ from wgan import UserError
 from wgan.config.command import Command, parse_overrides
 from wgan.config.hydra_errors import plain_errors
 from wgan.config.loss_choice import apply_loss_choice
-from wgan.config.provenance import ConfigFile, Provenance, ships
+from wgan.config.provenance import ConfigFile, Provenance, is_shipped_file
 from wgan.config.source import CONF, FileConfigSource, as_dict, is_saved, loss_files
 from wgan.config.values import flatten, key_of
 
@@ -70,12 +70,17 @@ class Loader(ConfigLoaderImpl):
 
 
 class Application(application.Hydra):
+    """Hydra's application, with two changes to what `--cfg` and `--info` print."""
+
     def get_sanitized_cfg(self, cfg: DictConfig, cfg_type: str) -> DictConfig:
         """`--cfg` leaves out a shipped loss's class, so that `loss.name` can be edited alone."""
         values = flatten(job_values(cfg))
         name = str(values.get("loss.name"))
         file = loss_files().get(name, {})
-        if ships("loss", name, file) and values.get("loss._target_") == file["loss._target_"]:
+        if (
+            is_shipped_file("loss", name, file)
+            and values.get("loss._target_") == file["loss._target_"]
+        ):
             cfg.loss._target_ = None
         return super().get_sanitized_cfg(cfg, cfg_type)
 
@@ -148,7 +153,7 @@ def _file(repository: IConfigRepository, name: str, package: str) -> ConfigFile:
     group, _, choice = name.rpartition("/")
     content = as_dict(cast(DictConfig, found.config), resolve=False)
     values = flatten(content, f"{package}." if package else "")
-    shipped = path.is_relative_to(CONF) and ships(group, choice, values)
+    shipped = path.is_relative_to(CONF) and is_shipped_file(group, choice, values)
     return ConfigFile(
         name,
         "run" if is_saved(path) else "shipped" if shipped else "user",

@@ -27,12 +27,12 @@ def apply_loss_choice(config: DictConfig, provenance: Provenance) -> Provenance:
     typed = "loss" in provenance.groups
     # conf/config.yaml lists the loss first, since Hydra lets only later files override a group.
     if group and any(f.name == "config" and f.owner == "shipped" for f in provenance.files):
-        provenance = _apply(config, provenance, group, lambda f: typed or _has_defaults(f))
+        provenance = _apply(config, provenance, group, lambda f: typed or _has_shipped_values(f))
     return _apply_named_file(config, provenance, group if typed else None)
 
 
-def _has_defaults(file: ConfigFile) -> bool:
-    """No shipped recipe overrides the loss, so one that does has the user's values."""
+def _has_shipped_values(file: ConfigFile) -> bool:
+    """Whether the file is shipped and looks unedited. No shipped recipe has `override /loss`."""
     return file.owner == "shipped" and (file.name == "config" or "loss" not in file.groups)
 
 
@@ -62,7 +62,9 @@ def _apply_named_file(
         provenance = replace(provenance, files=(file, *provenance.files))
     # A shipped file that names another loss has been edited, so its keys count as the user's.
     edited = chooser.name if chooser and name != DEFAULT_LOSS else None
-    provenance = _apply(config, provenance, file, lambda f: _has_defaults(f) and f.name != edited)
+    provenance = _apply(
+        config, provenance, file, lambda f: _has_shipped_values(f) and f.name != edited
+    )
     OmegaConf.update(config, TARGET, file.values.get(TARGET), force_add=True)
     return provenance
 

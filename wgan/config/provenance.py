@@ -23,7 +23,7 @@ SHIPPED = {
 }
 
 
-def ships(group: str, choice: str, values: dict[str, Any]) -> bool:
+def is_shipped_file(group: str, choice: str, values: dict[str, Any]) -> bool:
     """Whether this file of conf/ is shipped. A loss needs no listing if its class is in wgan."""
     if group == "loss":
         in_package = str(values.get("loss._target_")).startswith(SHIPPED_LOSSES)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from wgan.config import classes
 from wgan.config.keywords import class_nodes, is_among
-from wgan.config.provenance import ConfigFile, Provenance, ships
+from wgan.config.provenance import ConfigFile, Provenance, is_shipped_file
 from wgan.config.schema import Config
 from wgan.config.source import group_files
 from wgan.config.validate import keys
@@ -41,7 +41,7 @@ def _file_with_typo(
         if is_meant and file.owner != "run" and is_among(key, file.values):
             known = [name for name, _ in keys()]
             for name, values in group_files(group).items():
-                if ships(group, name, values) and f"{group}/{name}" != file.name:
+                if is_shipped_file(group, name, values) and f"{group}/{name}" != file.name:
                     known += values
             return None if is_among(key, known) else file
     return None

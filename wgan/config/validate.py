@@ -13,7 +13,7 @@ from wgan.config.source import loss_files
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
 GROUPS = (*RECIPE_GROUPS, "data", "loss", "model", "parallel")
-SHIPPED_LOSSES = "wgan.losses."
+SHIPPED_LOSSES = "wgan.losses."  # checking this prefix needs no torch, unlike `classes.is_shipped`
 # Configs saved by wgan 0.2 and earlier have only the name of a shipped loss.
 OLDER_LOSSES = {
     "gp": "wgan.losses.GradientPenalty",
@@ -54,7 +54,7 @@ def allowed(field: FieldInfo) -> str:
 
 
 def missing_header(group: str) -> UserError:
-    """Without that line, Hydra puts the file's keys and overrides under the group's name."""
+    """The error for a file without a package header, whose keys Hydra nests under `group`."""
     return UserError(f"the first line of the {group}'s file must be: # @package _global_")
 
 
