@@ -15,7 +15,7 @@ from wgan.system import state_dicts
 
 EXPLODED = 1e6  # a healthy cost stays below the distance between two images, a few hundred
 MIN_LOSS_SCALE = 2.0**-10
-COLLAPSE_SAMPLES = 32  # for the check for collapse
+COLLAPSE_SAMPLES = 32  # how many images `collapse` generates
 
 
 class Diverged(Exception):

@@ -83,7 +83,7 @@ class Gan:
     def _update_ema(self, weight: Scalar) -> None:
         """Move the EMA generator towards the live one.
 
-        Samples come from it, as it scores far better.
+        Samples come from the EMA generator, because it scores far better.
         """
         averages, weights = self.ema_pairs
         lerp_weights: Any = (

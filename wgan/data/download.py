@@ -73,7 +73,7 @@ def _request(url: str, start: int, timeout: float) -> Any:
     try:
         return urllib.request.urlopen(request, timeout=timeout)
     except HTTPError as error:
-        # Our file is too long.
+        # A partial file that is longer than the server's cannot be continued, so start again.
         if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return _request(url, 0, timeout)
         raise

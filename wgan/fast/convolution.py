@@ -1,4 +1,4 @@
-"""`conv2d` and its transpose, with backward passes that compute only the gradients in demand."""
+"""`conv2d` and its transpose, with backward passes that compute only the gradients needed."""
 
 from collections.abc import Sequence
 from typing import Any

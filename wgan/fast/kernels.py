@@ -1,6 +1,6 @@
 """A convolution's output and its two gradients, each by the fastest kernel.
 
-There is no autograd.
+These are plain tensor operations. `convolution.py` connects them to autograd.
 """
 
 from typing import NamedTuple

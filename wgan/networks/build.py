@@ -46,7 +46,7 @@ def build(
 ) -> list[Adapter]:
     """Build networks on the CPU.
 
-    A user's is run on `count` samples, which fills any lazy layers.
+    A user's network is run on `count` samples, which fills any lazy layers.
     """
     networks = []
     for role in roles:

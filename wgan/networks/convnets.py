@@ -163,7 +163,7 @@ class ConvCritic(SequentialCritic):
         slope: float = 0.0,
         first_norm: bool = True,
     ) -> None:
-        """`first_norm` adds an identity after the first convolution, to match saved names."""
+        """`first_norm` adds an identity layer after the first convolution, as checkpoints have."""
         layers: list[nn.Module] = []
         shape = list(sides(size))
         for i, (width, kernel, stride, padding) in enumerate(convolutions):

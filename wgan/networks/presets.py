@@ -133,7 +133,7 @@ def WideCritic(
     Its first kernels are wide enough to see a bend or the end of a stroke.
     """
     _check_critic(norm, filters, units)
-    # Padding to cover the last row.
+    # This padding lets the first convolution reach the last row and column.
     down, across = (3 if side % 4 == 3 else 2 for side in sides(size))
     layers, side = [Conv(filters, 8, 4, (down, across))], (min(sides(size)) + 1) // 4
     while side > 8:

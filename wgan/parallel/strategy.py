@@ -40,7 +40,7 @@ class Strategy(ABC):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         """Sum the costs and divide by the global batch size.
 
-        A mean of the devices' means is wrong.
+        A mean of the devices' means would be wrong where their shards differ in size.
         """
 
     def fill_gradients(self) -> None:

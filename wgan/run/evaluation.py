@@ -40,7 +40,7 @@ def record(
 ) -> None:
     """Add metrics to the summary, TensorBoard and the log.
 
-    Values already recorded for this step stay.
+    A metric that is already recorded for this iteration keeps its value.
     """
     step = summary["iteration"]
     known = current_metrics(summary)

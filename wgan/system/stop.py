@@ -22,7 +22,7 @@ _inside_a_program = False
 def signals() -> list[int]:
     """Return this system's stop signals. Schedulers send SIGUSR1 or SIGUSR2 before a time limit."""
     names = ["SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"]
-    # Not under nohup.
+    # nohup has set SIGHUP to be ignored, and it must stay so.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         names.append("SIGHUP")
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
