@@ -1,7 +1,8 @@
 """Runs one trainer in its own process, so that its allocator and peak memory are its own.
 
 python -m benchmarks.contender textbook|wgan [KEY=VALUE ...] times one turn for each line of input.
-With -critic after the name, a turn is of the critic's updates alone.
+With -critic after the name, a turn is of the critic's updates alone. textbook-graph is that loop
+captured as one CUDA graph.
 """
 
 import json
@@ -16,7 +17,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from benchmarks.textbook import Textbook
+from benchmarks.textbook import Textbook, captured
 from wgan.config.command import Command
 from wgan.config.job import Job
 from wgan.config.request import Request
@@ -45,10 +46,10 @@ def serve(context: DistributedContext, kind: str, job: Job, data: Dataset) -> No
     if kind.startswith("textbook"):
         device = node_devices(config)[0]
         torch.set_num_threads(config.threads or usable_cores())
-        torch.backends.cudnn.benchmark = config.cuda.autotune
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = config.cuda.tf32
-        textbook = Textbook(config, data, device)
+        graphed = kind.endswith("-graph")
+        textbook = Textbook(config, data, device, graphed)
         step: Callable[[], object] = textbook.critic_step if critic_alone else textbook.step
+        step = captured(step) if graphed else step
     else:
         gan = Trainer(job, context, data).gan
         step, device = gan.step, gan.layout.device

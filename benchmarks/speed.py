@@ -56,11 +56,21 @@ GROUPS = {
         "ddp, exact": f"{SLICED} parallel.exact=true",
     },
     "gpu": {
+        "the default: textbook loop": "textbook",
+        "the textbook loop as one graph": "textbook-graph",
+        "wgan, `compile=false`": "wgan compile=false",
+        "wgan": "wgan",
+        "wgan, `cuda.tf32=true`": "wgan cuda.tf32=true",
+    },
+    "gpu_paper": {
         "`experiment=paper`: textbook loop": f"textbook {PAPER}",
         "wgan": f"wgan {PAPER}",
-        "one graph": f"wgan {PAPER} compile=true",
-        "one graph, TF32": f"wgan {PAPER} compile=true cuda.tf32=true",
-        "one graph, bf16": f"wgan {PAPER} compile=true precision=bf16",
+        "wgan, `cuda.tf32=true`": f"wgan {PAPER} cuda.tf32=true",
+    },
+    "gpu_cifar": {
+        "`experiment=paper_cifar10`: textbook loop": "textbook experiment=paper_cifar10",
+        "wgan": "wgan experiment=paper_cifar10",
+        "wgan, `precision=bf16`": "wgan experiment=paper_cifar10 precision=bf16",
     },
 }
 NEED_TWO_DEVICES = ("devices", "exact")
@@ -87,7 +97,7 @@ def main() -> None:
     print("| measure | ms an iteration | speed against the first | peak MB |")
     print("| --- | --- | --- | --- |")
     for name in (name for name in GROUPS if name in args.only):
-        if (name in NEED_TWO_DEVICES and gpus == 1) or (name == "gpu" and not gpus):
+        if (name in NEED_TWO_DEVICES and gpus == 1) or (name.startswith("gpu") and not gpus):
             print(f"| {name}: not measured, since it takes more GPUs | | | |")
             continue
         group = GROUPS[name]

@@ -2,7 +2,10 @@
 
 It wastes nothing that a careful author would not notice: the data is on the device, fakes for the
 critic have no graph, the critic is frozen for the generator's update, and nothing is logged.
+It keeps torch's defaults, so on a GPU its convolutions use TF32 and need not be deterministic.
 """
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -27,16 +30,31 @@ def stock(layer: nn.Module) -> nn.Module:
     return layer
 
 
+def captured(step: Callable[[], object]) -> Callable[[], None]:
+    """Capture `step` as one CUDA graph, and return the call that replays it."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step()
+    with torch.cuda.graph(graph, stream=stream):
+        step()
+    return graph.replay
+
+
 class Textbook:
-    def __init__(self, config: Config, data: Dataset, device: torch.device) -> None:
+    def __init__(
+        self, config: Config, data: Dataset, device: torch.device, capturable: bool = False
+    ) -> None:
         self.config, self.device = config, device
         self.images = torch.from_numpy(data.images).to(device)
         networks = build_networks(config, data.info)
         self.generator = stock(networks.generator.network).to(device)
         self.critic = stock(networks.critic.network).to(device)
         train = config.train
-        self.for_generator = torch.optim.Adam(self.generator.parameters(), train.lr, train.betas)
-        self.for_critic = torch.optim.Adam(self.critic.parameters(), train.lr, train.betas)
+        self.for_generator, self.for_critic = (
+            torch.optim.Adam(network.parameters(), train.lr, train.betas, capturable=capturable)
+            for network in (self.generator, self.critic)
+        )
 
     def step(self) -> None:
         for _ in range(self.config.train.critic_steps):

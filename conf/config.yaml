@@ -15,7 +15,7 @@ seed: 0
 device: auto
 precision: fp32
 threads: null
-compile: false
+compile: auto
 resume: null
 init: null
 trust: false

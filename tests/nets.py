@@ -71,6 +71,18 @@ class Dropping(Critic):
         return nn.functional.dropout(super().features(x), 0.3, self.training)
 
 
+class Copying(Critic):
+    def features(self, x):
+        return super().features(x) * torch.tensor([0.5], device=x.device)
+
+
+class Synchronizing(Critic):
+    def features(self, x):
+        if x.is_cuda:
+            torch.cuda.synchronize()
+        return super().features(x)
+
+
 class Remembering(Critic):
     def __init__(self, size, channels):
         super().__init__(size, channels)

@@ -25,7 +25,9 @@ def test_the_gpu_runs_the_cpus_experiment():
     assert gap(trace_of("precision=fp64"), trace_of("precision=fp64", "device=cuda")) < 1e-8
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16 train.optimizer=adam"])
+@pytest.mark.parametrize(
+    "precision", ["fp32", "fp32 compile=false", "bf16", "fp16 train.optimizer=adam"]
+)
 def test_a_step_does_not_synchronise(precision):
     gan = gan_of("device=cuda", *f"precision={precision}".split())
     gan.step()
@@ -59,6 +61,30 @@ def test_a_cuda_graph_is_the_eager_step(extra):
 def test_a_cuda_graph_on_nccl_is_the_eager_step(train):
     eager = train(*FALLING.split(), folder="a")
     assert gap(state(eager), state(train(*FALLING.split(), "compile=true", "parallel=ddp"))) < 1e-8
+
+
+@pytest.mark.parametrize(
+    "extra", ["", "parallel=ddp model.generator.norm=batch", "precision=bf16 loss=clip"]
+)
+def test_the_default_is_one_graph(train, extra):
+    assert "replays one graph" in (train("device=cuda", *extra.split()) / "train.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("critic", "cause"),
+    [
+        ("Dropping", "the critic draws random numbers"),
+        ("Copying", "the networks or the loss wait for the GPU"),
+        ("Synchronizing", "CUDA cannot capture it"),
+    ],
+)
+def test_what_cannot_be_captured_trains_eagerly(start, critic, cause):
+    # New processes, since a failed capture could spoil CUDA for later tests.
+    words = ("device=cuda", net("critic", critic), "train.optimizer=adam", "train.lr=1e-4")
+    for compile in "auto", "false":
+        given = arguments(*words, f"compile={compile}", f"hydra.run.dir={compile}")
+        assert (f"graph, since {cause}" in start(*TRAIN, *given).succeed()) == (compile == "auto")
+    assert gap(state("auto"), state("false")) < 1e-5
 
 
 def test_noise_is_the_same_on_every_gpu():

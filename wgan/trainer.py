@@ -46,7 +46,7 @@ class Trainer:
         # Choose this process's devices.
         layout = layout_for(job.config, self.context)
         self.context.require_same("devices", {"device": layout.device.type})
-        if job.config.compile and layout.device.type == "cpu":
+        if job.config.compile is True and layout.device.type == "cpu":
             require_compiler()
 
         # Load the images, and try the networks and the loss on the CPU.

@@ -17,6 +17,7 @@ from wgan.config.job import Job
 from wgan.data.dataset import DataInfo
 from wgan.data.load import load_data
 from wgan.parallel.context import DistributedContext
+from wgan.parallel.graph_choice import uses_graph
 from wgan.parallel.launch import can_launch, launch
 from wgan.system import state_dicts
 from wgan.trainer import Trainer
@@ -104,6 +105,7 @@ class Checks:
         parallel = trainer.config.parallel.replace(devices=job.config.parallel.devices)
         config = self.config = trainer.config.replace(parallel=parallel)
         self.left_out: list[str] = []
+        self.graphed = uses_graph(config, self.probe, trainer.gan.layout)
         self.on_gpus, given = (
             devices[0].type == "cuda",
             len(devices) > 1 and config.parallel.devices,
@@ -140,7 +142,7 @@ class Checks:
             plain = single.with_config(loss=single.config.loss.replace(tuned=False))
             pair = (self._here(job, first_gradients) for job in (plain, single))
             yield Check("tuned penalty against plain", 1, next(pair), next(pair), PENALTY_TOLERANCE)
-        if self.config.compile:
+        if self.graphed:
             # These rates fall at every step, and a CUDA graph's float32 holds them exactly.
             rates = {
                 "lr": 2.0 ** math.floor(math.log2(single.config.train.lr)),
@@ -194,7 +196,7 @@ class Checks:
         if self.one_gpu and can_launch():
             one = single.with_config(parallel=single.config.parallel.replace(name="ddp"))
             yield Check("ddp on NCCL", 1, self.single, self._in_workers([one])[0])
-        trained = single.with_config(precision=self.config.precision)
+        trained = single.with_config(precision=self.config.precision, compile=self.config.compile)
         yield Check(
             f"single, again in {self.config.precision}",
             1,

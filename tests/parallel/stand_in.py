@@ -104,7 +104,7 @@ def step(overrides, fault):
         mock.patch.object(torch.nn.Module, "to", move),
     ):
         gan = Gan(setup.config, setup.probe, subset(), networks, layout)
-        gan.run = gan.iterate  # what a graph would hold
+        gan.graph = None  # run what a graph would hold
         gan.step()
         assert {weight.device for weight in gan.networks.parameters()} == {layout.device}
 

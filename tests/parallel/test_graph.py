@@ -111,7 +111,7 @@ def is_freed_before_its_group(context, setup):
     with uncompiled():
         run = setup.gan(context)
         run.step()
-    replay, freed = weakref.ref(run.run.replay), []
+    replay, freed = weakref.ref(run.graph.replay), []
     with mock.patch.object(dist, "destroy_process_group", lambda: freed.append(replay() is None)):
         context.leave()
     return freed

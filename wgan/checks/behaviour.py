@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from wgan.networks.build import copy_of
 from wgan.system.seeding import global_state, seed_globals
 
+RANDOM = "draws random numbers"
 Inputs = tuple[Tensor | None, ...]  # each with a row for each sample
 
 
@@ -50,7 +51,7 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs) -> _Behaviour:
         output.sum().backward()  # so that backward hooks write their buffers too
     if global_state() != state:  # the output may not show a draw yet
         behaviour.random = True
-        behaviour.reasons.append("draws random numbers")
+        behaviour.reasons.append(RANDOM)
 
     before = dict(module.named_buffers())
     for name, buffer in subject.named_buffers():

@@ -34,8 +34,6 @@ def describe_setup(
     for role, names in probe.unused_parameters.items():
         if names:
             yield f"In the {role}, these train only when a sample uses them: {', '.join(names)}"
-    if config.compile and not config.graphed:
-        yield "WARNING: fp16 decides on the host whether to step, so it runs without a graph."
     yield from _describe_slices(config, probe)
 
 

@@ -21,8 +21,8 @@ from wgan.checks.requirements import (
     is_batch_norm,
     loss_terms,
     require_called_convolutions,
-    require_capturable,
     require_usable_batch_norm,
+    why_uncapturable,
 )
 from wgan.config import Config
 from wgan.config.findings import ProbeResult
@@ -31,6 +31,7 @@ from wgan.core.build import build_networks, probe_size
 from wgan.core.objective import BoundCritic, Networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.build import ROLES, Adapter, copy_of, example
+from wgan.parallel.graph_choice import wants_graph
 from wgan.system.seeding import seed_globals
 
 
@@ -47,8 +48,11 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
     result = _probe(networks, config, data, count)
     if job.saved:  # a run keeps the slices that it began with, or the lack of them
         result = replace(result, sliced=job.saved["sliced"])
-    if config.graphed:
-        require_capturable(networks, config, result, data, count)
+    if wants_graph(config) and config.precision != "fp16":
+        cause = why_uncapturable(networks, config, result, data, count)
+        if cause and config.compile is True:
+            raise UserError(f"compile=true cannot capture this run, since {cause}. Leave it out.")
+        result = replace(result, uncapturable=cause)
     return result
 
 

@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
 from wgan import UserError
-from wgan.checks.behaviour import AutogradSpy
+from wgan.checks.behaviour import RANDOM, AutogradSpy
 from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.core.objective import BoundCritic, Networks, Objective
@@ -24,19 +24,15 @@ def batch_norms(network: nn.Module) -> list[str]:
     return [name for name, layer in network.named_modules() if is_batch_norm(layer)]
 
 
-def require_capturable(
+def why_uncapturable(
     networks: Networks, config: Config, probe: ProbeResult, data: DataInfo, count: int
-) -> None:
+) -> str | None:
     """A graph replays fixed operations, so nothing may be random or read a tensor's values.
 
     Tensors on the `meta` device have no values, so a pass there fails if anything reads one.
     """
-    causes = [*(reason for reason in probe.reasons if "random" in reason), *probe.faults]
-    if causes:
-        raise UserError(
-            f"compile=true cannot capture this run, since {causes[0].partition('. ')[0]}, and a "
-            "graph replays the same operations each time. Set compile=false."
-        )
+    if causes := [*(reason for reason in probe.reasons if reason.endswith(RANDOM)), *probe.faults]:
+        return causes[0].partition(". ")[0]
     (z, labels), (x, _) = (example(role, config.model, data, count) for role in ROLES)
     batch = Batch(x.byte(), z, labels=labels)
     batches = batch._replace(eps=x[:, :1, :1, :1]), batch
@@ -49,11 +45,11 @@ def require_capturable(
                 subject.loss.constrain(list(subject.critic.parameters()))
     except Exception as error:  # the user's code
         cause = str(error).partition("\n")[0]
-        raise UserError(
-            f"compile=true cannot capture these networks and this loss ({cause}). They must not "
-            "read a tensor's values, as .item(), .tolist() and `if tensor` do, and must keep "
-            "their tensors in parameters and buffers. Or set compile=false."
-        ) from None
+        return (
+            "the networks or the loss read a tensor's values, as .item(), .tolist() and "
+            f"`if tensor` do, or keep a tensor outside their parameters and buffers ({cause})"
+        )
+    return None
 
 
 def is_batch_norm(layer: Any) -> TypeGuard[_BatchNorm]:

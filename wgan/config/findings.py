@@ -24,6 +24,7 @@ class ProbeResult:
     one_pass: bool  # the critic can score real and fake images in one pass
     unused_parameters: dict[str, tuple[str, ...]]  # by network: those that some samples do not use
     pixel_range: Range | None  # the generator's output range, if its last activation bounds it
+    uncapturable: str | None = None  # why a graph cannot replay them, if the run wants one
 
 
 def apply_findings(

@@ -246,7 +246,10 @@ class Config(Section):
         "CPU threads for each worker. null: an equal share of the cores",
         title="a whole number from 1 to 1,024, or null",
     )
-    compile: Flag = key("run a whole iteration as one graph, in single and ddp")
+    compile: Flag | Literal["auto"] = key(
+        "run a whole iteration as one graph, in single and ddp. auto: on a GPU, if the run allows",
+        title="true, false or auto",
+    )
     resume: Text | None = key(
         "a run folder or checkpoint, or auto: resume if hydra.run.dir holds a run",
         title="a run folder, a checkpoint, auto, or null",
@@ -257,8 +260,3 @@ class Config(Section):
         default=None,
     )
     trust: Flag = key("import the classes that a saved run names")
-
-    @property
-    def graphed(self) -> bool:
-        """Whether an iteration runs as a graph. fp16 cannot, as the host decides on each step."""
-        return self.compile and self.precision != "fp16"

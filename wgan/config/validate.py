@@ -149,9 +149,9 @@ def _check_together(config: Config) -> None:
             f"data.size and data.channels are for data=folder and the like; {data.name} has 28 "
             "and 1."
         )
-    if config.compile and parallel.name == "dp":
+    if config.compile is True and parallel.name == "dp":
         raise UserError("compile=true works with parallel=single or ddp, not dp.")
-    if config.compile and parallel.exact:
+    if config.compile is True and parallel.exact:
         raise UserError(
             "compile=true cannot keep the promise of parallel.exact=true, because the compiler "
             "chooses the order of sums for each machine. Turn one of them off."

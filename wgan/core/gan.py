@@ -1,7 +1,6 @@
 """Algorithm 1 of Gulrajani et al. (2017). Nothing here knows its parallel strategy or its rank."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,6 +21,7 @@ from wgan.networks.build import copy_of
 from wgan.parallel.devices import Layout
 from wgan.parallel.distribute import distribute
 from wgan.parallel.graph import Graph
+from wgan.parallel.graph_choice import uses_graph
 from wgan.system.seeding import Stream, rng, seed_globals
 from wgan.system.state_dicts import tensors
 
@@ -41,8 +41,9 @@ class Gan:
         if config.loss.tuned and probe.shortcut:
             networks.tune(probe.channels_last, probe.one_pass)
         self.networks = networks.to(layout.device, dtype)
+        graphed = uses_graph(config, probe, layout)
         self.sampler = BatchSampler(
-            config, data, layout.device, dtype, probe.sliced and not config.graphed
+            config, data, layout.device, dtype, probe.sliced and not graphed
         )
         self.ema = copy_of(networks.generator).eval().requires_grad_(False)
         self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
@@ -50,9 +51,7 @@ class Gan:
         self.generator = Player("generator", networks, config, probe, layout)
         self.players = {"critic": self.critic, "generator": self.generator}
         self.terms: dict[str, list[Terms]] = {}
-        self.run: Callable[..., dict[str, list[Terms]]] = self.iterate
-        if config.graphed:
-            self.run = Graph(self.iterate, self._tensors, layout)
+        self.graph = Graph(self.iterate, self._tensors, layout) if graphed else None
 
     def step(self) -> None:
         train, i = self.config.train, self.iteration
@@ -61,7 +60,8 @@ class Gan:
         seed_globals(int(source.integers(2**63)), self.layout.devices)
         batches = [self.sampler.for_critic(i, step) for step in range(train.critic_steps)]
         batches.append(self.sampler.for_generator(i))
-        self.terms = self.run(batches, *learning_rates(train, i), 1 - ema_decay(train, i))
+        run = self.graph or self.iterate
+        self.terms = run(batches, *learning_rates(train, i), 1 - ema_decay(train, i))
         self.iteration += 1
 
     def iterate(
@@ -167,14 +167,15 @@ class Player:
     ) -> None:
         self.network = getattr(networks, role).network
         self.weights = [weight for weight in self.network.parameters() if weight.requires_grad]
-        self.optimizer = optimizer_for(self.weights, config, config.graphed)
+        self.graphed = uses_graph(config, probe, layout)
+        self.optimizer = optimizer_for(self.weights, config, self.graphed)
         # Gradients are equal on all ranks, so all of them skip an overflowing fp16 step together.
         self.scaler = torch.amp.GradScaler(layout.device.type, enabled=config.precision == "fp16")
         self.gradients = GradientAverages(self.network, config.log.gradients)
         self.strategy = distribute(
             Objective(networks, role, config), self.network, config, probe, layout
         )
-        self.one, self.graphed = self.weights[0].new_ones(()), config.graphed
+        self.one = self.weights[0].new_ones(())
         self.sometimes_unused = [
             self.network.get_parameter(name) for name in probe.unused_parameters[role]
         ]

@@ -121,7 +121,8 @@ def node_devices(config: Config, workers: int | None = None) -> tuple[torch.devi
         device_type(config.device),
     )
     gpus = 0 if kind == "cpu" else torch.get_device_module(kind).device_count()
-    if kind == "mps" and (strategy != "single" or config.precision == "fp64" or config.compile):
+    beyond_mps = strategy != "single" or config.precision == "fp64" or config.compile is True
+    if kind == "mps" and beyond_mps:
         raise UserError(
             "device=mps is one GPU without float64 or graphs. Use parallel=single, compile=false "
             "and another precision than fp64, or device=cpu."

@@ -7,6 +7,7 @@ from wgan.config.findings import ProbeResult
 from wgan.parallel.ddp import DDP, FlatDDP
 from wgan.parallel.devices import Layout
 from wgan.parallel.dp import DP
+from wgan.parallel.graph_choice import uses_graph
 from wgan.parallel.sliced import Sliced
 from wgan.parallel.strategy import Single, Strategy
 
@@ -19,7 +20,7 @@ def distribute(
     strategies: dict[str, type[Strategy]] = {
         "single": Single,
         "dp": DP,
-        "ddp": FlatDDP if config.graphed else DDP,
+        "ddp": FlatDDP if uses_graph(config, probe, layout) else DDP,
     }
     strategy = Sliced if probe.sliced or parallel.exact else strategies[parallel.name]
     return strategy(

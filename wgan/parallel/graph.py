@@ -1,4 +1,4 @@
-"""`compile=true`: a whole iteration as one graph, whose inputs are the batches and learning rates.
+"""A whole iteration as one graph, whose inputs are the batches and learning rates.
 
 On a GPU that is a CUDA graph, which needs no compiler. On a CPU the iteration is traced through all
 of its backward passes, and that flat graph is compiled. `torch.compile` on the iteration itself
@@ -23,8 +23,6 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from wgan import UserError
 from wgan.parallel.devices import Layout
-
-WARM_UPS = 2  # for the optimisers' state, cuDNN's plans and NCCL's connections
 
 
 def require_compiler() -> None:
@@ -53,6 +51,7 @@ class Graph:
         self.function, self.state = function, state
         self.device, self.context = layout.device, layout.context
         self.replay: Callable[[], Any] | None = None
+        self.obstacle: str | None = None  # why the capture failed, so that calls run eagerly
         self.context.graphs.add(self)
 
     def __call__(self, *inputs: Any) -> Any:
@@ -83,7 +82,10 @@ class Graph:
         before = {name: tensor.clone() for name, tensor in self.state().items()}
         iterate = partial(self.function, *self.inputs)
         if self.device.type == "cuda":
-            replay = _as_cuda_graph(iterate)
+            try:
+                replay = _as_cuda_graph(iterate)
+            except _Uncapturable as cause:
+                replay, self.obstacle = iterate, str(cause)
         else:
             iterate()  # this creates the optimisers' state
             with self.context.in_step(False):  # compiling can take minutes
@@ -96,34 +98,50 @@ class Graph:
         return replay
 
 
+class _Uncapturable(Exception):
+    """The iteration works, but not in a CUDA graph."""
+
+
 def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())
     gc.collect()  # freeing an earlier run's graph during the capture would corrupt it
-    with torch.cuda.stream(stream), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*capturable=True")
-        for _ in range(WARM_UPS):
-            iterate()
     try:
-        # NCCL's watchdog queries events from its own thread, which a global capture forbids.
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-            outputs = iterate()
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:  # the same iteration has just run without a graph
-        cause = str(error.__context__ or error).partition("\n")[0]
-        raise UserError(
-            f"compile=true cannot capture these networks and this loss ({cause}). They must not "
-            "copy from the host, as torch.tensor(...) and a list of indices do. "
-            "Or set compile=false."
-        ) from None
-    torch.cuda.current_stream().wait_stream(stream)
+        with torch.cuda.stream(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")
+            iterate()  # for the optimisers' state, cuDNN's plans and NCCL's connections
+            if _synchronizes(iterate):
+                raise _Uncapturable(
+                    "the networks or the loss wait for the GPU, as torch.tensor(...) and a list "
+                    "of indices do"
+                )
+            try:
+                # NCCL's watchdog queries events from its thread, which a global capture forbids.
+                with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                    outputs = iterate()
+            except RuntimeError as error:  # the same iteration has just run without a graph
+                cause = str(error.__context__ or error).partition("\n")[0]
+                raise _Uncapturable(f"CUDA cannot capture it ({cause})") from None
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
 
     def replay() -> Any:
         graph.replay()
         return outputs
 
     return replay
+
+
+def _synchronizes(iterate: Callable[[], Any]) -> bool:
+    """Run an iteration to its end, and return whether the host waited for the GPU."""
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            iterate()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    return any("called a synchronizing" in str(warning.message) for warning in seen)
 
 
 def _as_compiled_trace(

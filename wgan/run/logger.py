@@ -13,6 +13,7 @@ from wgan.core.gan import Gan
 from wgan.data.dataset import Dataset
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.parallel.devices import describe, device_name
+from wgan.parallel.graph_choice import graph_obstacle, wants_graph
 from wgan.run import evaluation
 from wgan.run.checkpoint import Checkpoint
 from wgan.run.events import Events
@@ -80,6 +81,8 @@ class RunLogger(NullLogger):
         self.progress.copy_to(self.folder.log)
         if not self.job.iterations_left:  # only the final metrics follow, at step `done`
             return
+        if wants_graph(config):  # the first step has shown whether it can be captured
+            self.progress.log(self._describe_graph())
         step = done and done + 1  # an earlier start has used step `done`, and none may appear twice
         self.events.restart(step)
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
@@ -186,6 +189,15 @@ class RunLogger(NullLogger):
         if self.is_open:
             self.folder.write_summary(self.summary)
         self.progress.log(message)
+
+    def _describe_graph(self) -> str:
+        gan = self.gan
+        if gan.graph and not gan.graph.obstacle:
+            return "Each iteration replays one graph"
+        cause = (
+            gan.graph.obstacle if gan.graph else graph_obstacle(gan.config, gan.probe, gan.layout)
+        )
+        return f"The run is slower without a graph, since {cause}"
 
     def _evaluator(self, samples: int) -> Evaluator:
         log = self.config.log.replace(evaluate_samples=samples)
