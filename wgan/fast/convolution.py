@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from wgan.fast.kernels import Kernels
+from wgan.fast.products import fastest
 
 Pair = int | Sequence[int]
 
@@ -30,6 +31,7 @@ def conv2d(
     image, weight = _autocast(input, weight)
     bias = None if bias is None else bias.to(weight.dtype)
     kernels = Kernels(_two(stride), _two(padding), tuple(image.shape[2:]), _two(dilation), groups)
+    kernels = fastest(kernels, weight, len(image))
     tap = _Tap.apply(weight, bias, [image], kernels) if torch.is_grad_enabled() else None
     return _Convolution.apply(image, tap, [weight, bias], kernels)
 
@@ -53,9 +55,9 @@ def conv_transpose2d(
         (input.shape[2 + i] - 1) * stride[i] - 2 * padding[i] + weight.shape[2 + i] + extra[i]
         for i in (0, 1)
     )
-    image = _Transpose.apply(
-        *_autocast(input, weight), Kernels(stride, padding, size, (1, 1), groups)
-    )
+    output, weight = _autocast(input, weight)
+    kernels = fastest(Kernels(stride, padding, size, (1, 1), groups), weight, len(output))
+    image = _Transpose.apply(output, weight, kernels)
     return image if bias is None else image.add_(bias[:, None, None])
 
 
@@ -110,7 +112,8 @@ class _Convolution(torch.autograd.Function):
         weight, bias = hidden
         ctx.save_for_backward(weight)
         ctx.kernels = kernels
-        return kernels.output(image, weight, bias)
+        # A result may be a view, which autograd would not let the next layer change in place.
+        return kernels.output(image, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, output: Tensor) -> tuple[Tensor | None, ...]:
@@ -124,7 +127,7 @@ class _Transpose(torch.autograd.Function):
     def forward(ctx: Any, output: Tensor, weight: Tensor, kernels: Kernels) -> Tensor:
         ctx.save_for_backward(output, weight)
         ctx.kernels = kernels
-        return kernels.image_gradient(output, weight)
+        return kernels.image_gradient(output, weight).detach()
 
     @staticmethod
     def backward(ctx: Any, image: Tensor) -> tuple[Tensor | None, ...]:

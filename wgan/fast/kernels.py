@@ -15,7 +15,7 @@ VECTOR = 16  # the floats in an AVX-512 register
 class Kernels(NamedTuple):
     """The kernels for `conv2d(image, weight, ...)` with images of `size`.
 
-    Results are new tensors.
+    Their results share no memory with their inputs.
     """
 
     stride: tuple[int, ...]
