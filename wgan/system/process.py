@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -34,6 +35,8 @@ def configure(
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # makes cuBLAS deterministic
         torch.accelerator.set_device_index(device.index)
+        # Autograd's thread says this if its first operation is a product, and then mends it itself.
+        warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
         torch.use_deterministic_algorithms(exact)
         torch.backends.cudnn.benchmark = autotune and not exact
         torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark
