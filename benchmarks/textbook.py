@@ -13,7 +13,13 @@ from torch import Tensor, nn
 from wgan.config import Config
 from wgan.core.build import build_networks
 from wgan.data.dataset import Dataset
-from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
+from wgan.networks.layers import (
+    FlattenPixels,
+    PooledConv,
+    ScaledTranspose,
+    UnflattenPixels,
+    UpsampledConv,
+)
 
 
 def stock(layer: nn.Module) -> nn.Module:
@@ -21,6 +27,12 @@ def stock(layer: nn.Module) -> nn.Module:
     if isinstance(layer, ScaledTranspose):
         layer.weight.detach().mul_(layer.lr_multiplier)
         layer.__class__ = nn.ConvTranspose2d  # type: ignore[assignment]
+    elif isinstance(layer, UpsampledConv):
+        layer.__class__ = nn.Conv2d  # type: ignore[assignment]
+        return nn.Sequential(nn.Upsample(scale_factor=2), layer)
+    elif isinstance(layer, PooledConv):
+        layer.__class__ = nn.Conv2d  # type: ignore[assignment]
+        return nn.Sequential(layer, nn.AvgPool2d(2, ceil_mode=True))
     elif isinstance(layer, FlattenPixels):
         return nn.Flatten()
     elif isinstance(layer, UnflattenPixels):

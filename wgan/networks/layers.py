@@ -90,6 +90,30 @@ class SmoothTranspose(nn.ConvTranspose2d):
         return F.conv_transpose2d(x, weight, self.bias, stride=2, padding=1)
 
 
+class UpsampledConv(nn.Conv2d):
+    """Doubles the side by repeating pixels, and then is a 3×3 `nn.Conv2d` with the same weights.
+
+    It is computed as the equivalent 4×4 transposed convolution, in under half the multiplications.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = 4 * F.avg_pool2d(self.weight.flip(2, 3), 2, stride=1, padding=1)
+        return F.conv_transpose2d(x, weight.transpose(0, 1), self.bias, stride=2, padding=1)
+
+
+class PooledConv(nn.Conv2d):
+    """A 3×3 `nn.Conv2d`, and then the mean of each 2×2 pixels.
+
+    On even sides it is computed as the equivalent 4×4 convolution with a stride.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] % 2 or x.shape[3] % 2:
+            return F.avg_pool2d(super().forward(x), 2, ceil_mode=True)
+        weight = F.avg_pool2d(self.weight, 2, stride=1, padding=1)
+        return F.conv2d(x, weight, self.bias, stride=2, padding=1)
+
+
 class SaturatingSigmoid(nn.Module):
     """A sigmoid that reaches 0 and 1, as real pixels do.
 

@@ -5,13 +5,21 @@ import math
 from torch import Tensor, nn
 
 from wgan.networks.convnets import SequentialCritic, SequentialGenerator, check, check_groups
-from wgan.networks.layers import Residual, Size, UnflattenPixels, norm_layer, sides
+from wgan.networks.layers import (
+    PooledConv,
+    Residual,
+    Size,
+    UnflattenPixels,
+    UpsampledConv,
+    norm_layer,
+    sides,
+)
 from wgan.networks.presets import CRITIC_NORMS
 
 
-def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+def _conv(inputs: int, outputs: int, kind: type[nn.Conv2d] = nn.Conv2d) -> nn.Conv2d:
     """Return a 3×3 convolution with the paper's He initialisation."""
-    layer = nn.Conv2d(inputs, outputs, 3, padding=1)
+    layer = kind(inputs, outputs, 3, padding=1)
     nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
     return layer
 
@@ -20,16 +28,25 @@ def _doublings(size: Size) -> int:
     return round(math.log2(min(sides(size)) / 4))
 
 
-def _block(width: int, norm: str, resample: nn.Module | None = None) -> Residual:
-    """Return two pre-activation convolutions. Upsampling comes before them, and pooling after."""
-    first, second = ([norm_layer(norm, width), nn.ReLU(), _conv(width, width)] for _ in range(2))
-    if resample is None:
-        return Residual(*first, *second)
-    mix = nn.Conv2d(width, width, 1)  # it commutes with resampling, so it runs on the smaller map
-    if isinstance(resample, nn.Upsample):
-        first.insert(2, resample)
-        return Residual(*first, *second, skip=nn.Sequential(mix, resample))
-    return Residual(*first, *second, resample, skip=nn.Sequential(resample, mix))
+def _halve() -> nn.Module:
+    return nn.AvgPool2d(2, ceil_mode=True)
+
+
+def _activated(width: int, norm: str, kind: type[nn.Conv2d] = nn.Conv2d) -> list[nn.Module]:
+    return [norm_layer(norm, width), nn.ReLU(), _conv(width, width, kind)]
+
+
+def _up_block(width: int, norm: str) -> Residual:
+    layers = [*_activated(width, norm, UpsampledConv), *_activated(width, norm)]
+    layers.insert(2, nn.Identity())  # checkpoints name the layers by these positions
+    # The 1×1 convolution commutes with resampling, so it runs on the smaller map.
+    skip = nn.Sequential(nn.Conv2d(width, width, 1), nn.Upsample(scale_factor=2))
+    return Residual(*layers, skip=skip)
+
+
+def _down_block(width: int, norm: str) -> Residual:
+    layers = [*_activated(width, norm), *_activated(width, norm, PooledConv)]
+    return Residual(*layers, skip=nn.Sequential(_halve(), nn.Conv2d(width, width, 1)))
 
 
 class _MeanOverPixels(nn.Module):
@@ -47,7 +64,7 @@ def ResNetGenerator(
     layers = [
         nn.Linear(latent_size * (2 if classes else 1), filters * math.prod(start)),
         UnflattenPixels(*start),
-        *(_block(filters, norm, nn.Upsample(scale_factor=2)) for _ in range(_doublings(size))),
+        *(_up_block(filters, norm) for _ in range(_doublings(size))),
         *(norm_layer(norm, filters), nn.ReLU(), nn.Conv2d(filters, channels, 3, padding=1)),
         nn.Tanh(),
     ]
@@ -59,12 +76,11 @@ def ResNetCritic(
 ) -> SequentialCritic:
     check(norm, CRITIC_NORMS, filters=filters)
     check_groups(filters)
-    halve = nn.AvgPool2d(2, ceil_mode=True)
-    first = _conv(channels, filters), nn.ReLU(), _conv(filters, filters), halve
+    first = _conv(channels, filters), nn.ReLU(), _conv(filters, filters, PooledConv)
     layers = [
-        Residual(*first, skip=nn.Sequential(halve, nn.Conv2d(channels, filters, 1))),
-        *(_block(filters, norm, halve) for _ in range(_doublings(size) - 2)),
-        *(_block(filters, norm) for _ in range(2)),
+        Residual(*first, skip=nn.Sequential(_halve(), nn.Conv2d(channels, filters, 1))),
+        *(_down_block(filters, norm) for _ in range(_doublings(size) - 2)),
+        *(Residual(*_activated(filters, norm), *_activated(filters, norm)) for _ in range(2)),
         nn.ReLU(),
         _MeanOverPixels(),
     ]
