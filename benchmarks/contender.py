@@ -66,6 +66,7 @@ def serve(context: DistributedContext, kind: str, job: Job, data: Dataset) -> No
 
     seconds = min(seconds_each(1) for _ in range(WARM_UP_STEPS))
     if device.type == "cuda":
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)  # autotuning tries huge workspaces
     steps = context.broadcast(max(1, round(TURN_SECONDS / seconds)), 0)
     while True:
@@ -78,7 +79,7 @@ def serve(context: DistributedContext, kind: str, job: Job, data: Dataset) -> No
 
 def _peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_reserved(device)  # a graph's pool counts as unallocated
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 

@@ -19,7 +19,7 @@ from wgan.system.machine import versions
 
 ROOT = Path(__file__).parent.parent
 # Seconds for each part on a GPU, under 8 minutes in all. A CPU gets ten times as long.
-LIMITS = {"single": 65, "ddp": 65, "tests": 95, "verify": 75, "resume": 55, "benchmark": 95}
+LIMITS = {"single": 50, "ddp": 50, "tests": 110, "verify": 75, "resume": 50, "benchmark": 140}
 SHOWN_LINES = 60
 
 
@@ -53,9 +53,7 @@ class Parts:
 
     def verify(self) -> str:
         # The batch is small, since one row runs on the CPU in float64.
-        devices = (
-            ["parallel=dp", "parallel.devices=2"] if self.device == "cpu" else ["compile=true"]
-        )
+        devices = ["parallel=dp", "parallel.devices=2"] if self.device == "cpu" else []
         return self._code(
             self._run("wgan", "verify", *self.common, *devices, "train.batch_size=16")
         )
@@ -86,9 +84,9 @@ class Parts:
         )
 
     def benchmark(self) -> str:
-        groups = ["default", *["gpu"] * (self.device == "cuda")]
+        groups = ["gpu", "gpu_paper", "gpu_cifar"] if self.device == "cuda" else ["default"]
         groups += ["devices"] if self.device == "cuda" and torch.cuda.device_count() > 1 else []
-        rounds = "2" if self.short else "3"
+        rounds = "2" if self.short else "5"
         return self._run(
             "benchmarks.speed", "--device", self.device, "--rounds", rounds, "--only", *groups
         )

@@ -16,6 +16,7 @@ from tests.harness import (
     summary,
     trace_of,
 )
+from wgan.core import optim
 
 GPUS = torch.cuda.device_count()
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
@@ -78,13 +79,20 @@ def test_the_default_is_one_graph(train, extra):
         ("Synchronizing", "CUDA cannot capture it"),
     ],
 )
-def test_what_cannot_be_captured_trains_eagerly(start, critic, cause):
-    # New processes, since a failed capture could spoil CUDA for later tests.
+def test_what_cannot_be_captured_trains_eagerly(start, train, critic, cause):
     words = ("device=cuda", net("critic", critic), "train.optimizer=adam", "train.lr=1e-4")
-    for compile in "auto", "false":
-        given = arguments(*words, f"compile={compile}", f"hydra.run.dir={compile}")
-        assert (f"graph, since {cause}" in start(*TRAIN, *given).succeed()) == (compile == "auto")
-    assert gap(state("auto"), state("false")) < 1e-5
+    # A new process, since a failed capture could spoil CUDA for later tests.
+    output = start(*TRAIN, *arguments(*words, "hydra.run.dir=auto")).succeed()
+    assert f"without a graph, since {cause}" in output
+    assert gap(state("auto"), state(train(*words, "compile=false"))) < 1e-5
+
+
+@pytest.mark.parametrize("recipe", ["train.batch_size=256", "experiment=photos_gpu"])
+def test_muons_streams_give_the_bits_of_one(monkeypatch, recipe):
+    words = ("device=cuda", recipe)
+    expected = trace_of(*words)
+    monkeypatch.setattr(optim, "_stream", lambda device, _: torch.cuda.current_stream(device))
+    assert gap(expected, trace_of(*words)) == 0
 
 
 def test_noise_is_the_same_on_every_gpu():

@@ -1,6 +1,8 @@
 """The optimisers that `train.optimizer` names: torch's, and Muon."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wgan.config import Config
+from wgan.fast import launches
 
 # From Muon (Jordan et al., 2024). Iterating this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -64,18 +67,43 @@ class Muon(torch.optim.AdamW):
                 matrix, gradient = _as_matrices(weight, weight.grad)
                 alike[max(len(matrix), SMALL)].append((matrix, gradient))
                 weight.grad = None  # so that AdamW skips this weight
-        for pairs in alike.values():
-            matrices, gradients = map(list, zip(*pairs, strict=True))
-            lr = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
-            if group["weight_decay"]:
-                torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
-            for (matrix, gradient), orthogonalizer in zip(
-                pairs, _orthogonalizers(gradients, lr), strict=True
-            ):
-                side, length = matrix.shape
-                # The step's entries are about `lr` in size, like Adam's.
-                _subtract(matrix, orthogonalizer[:side, :side], gradient, alpha=length**0.5)
-        super().step()
+        tasks = [partial(_step_matrices, pairs, group) for pairs in alike.values()]
+        _side_by_side([*tasks, super().step], group["params"][0].device)
+
+
+def _side_by_side(tasks: list[Callable[[], object]], device: torch.device) -> None:
+    """Run independent tasks. In a CUDA graph each gets a stream, since none fills the GPU."""
+    if not launches.are_cheap():
+        for task in tasks:
+            task()
+        return
+    main = torch.cuda.current_stream(device)
+    streams = [_stream(device, index) for index in range(len(tasks))]
+    for task, stream in zip(tasks, streams, strict=True):
+        stream.wait_stream(main)
+        with torch.cuda.stream(stream):
+            task()
+    for stream in streams:
+        main.wait_stream(stream)
+
+
+@cache
+def _stream(device: torch.device, index: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _step_matrices(pairs: list[tuple[Tensor, Tensor]], group: dict[str, Any]) -> None:
+    """Move each matrix along its orthogonalised gradient."""
+    matrices, gradients = map(list, zip(*pairs, strict=True))
+    lr = group["lr"] if isinstance(group["lr"], float) else group["lr"].to(matrices[0])
+    if group["weight_decay"]:
+        torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
+    for (matrix, gradient), orthogonalizer in zip(
+        pairs, _orthogonalizers(gradients, lr), strict=True
+    ):
+        side, length = matrix.shape
+        # The step's entries are about `lr` in size, like Adam's.
+        _subtract(matrix, orthogonalizer[:side, :side], gradient, alpha=length**0.5)
 
 
 def _is_matrix(weight: Tensor) -> bool:

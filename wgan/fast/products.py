@@ -1,4 +1,4 @@
-"""A convolution's output and gradients as matrix products of image patches, for GPUs.
+"""A convolution's output and gradients as matrix products of image patches, for CUDA graphs.
 
 cuDNN's kernels are tuned for tensor cores and for many channels. In real float32, or with a few
 channels, its deterministic ones take several times as long as cuBLAS does on the patches.
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wgan.fast import launches
 from wgan.fast.kernels import Kernels
 
 THIN = 4  # image channels
@@ -18,7 +19,7 @@ MAX_PATCH_VALUES = 2**26  # patches repeat each pixel, so large ones would cost 
 
 def fastest(kernels: Kernels, weight: Tensor, count: int) -> Kernels:
     """Return the kernels to use for `count` images: those given, or `Products` in their place."""
-    if not weight.is_cuda or kernels.groups > 1 or kernels.dilation != (1, 1):
+    if not launches.are_cheap() or kernels.groups > 1 or kernels.dilation != (1, 1):
         return kernels
     tf32 = weight.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
     tensor_cores = tf32 or weight.element_size() == 2

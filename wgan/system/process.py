@@ -37,6 +37,8 @@ def configure(
         torch.accelerator.set_device_index(device.index)
         # Autograd's thread says this if its first operation is a product, and then mends it itself.
         warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
+        # DDP says this of a convolution with one input channel, whose stride there means nothing.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         torch.use_deterministic_algorithms(exact)
         torch.backends.cudnn.benchmark = autotune and not exact
         torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark
