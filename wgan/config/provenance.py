@@ -18,7 +18,15 @@ SHIPPED = {
     "recipe": ("photos",),
     "sweep": ("optuna", "side_by_side"),
     "data": ("array", "cifar10", "dataset", "fashion_mnist", "folder", "mnist"),
-    "experiment": ("digits", "large_batch", "paper", "paper_cifar10", "photos", "smoke"),
+    "experiment": (
+        "digits",
+        "large_batch",
+        "paper",
+        "paper_cifar10",
+        "photos",
+        "photos_gpu",
+        "smoke",
+    ),
     "model": ("deep", "fast", "paper", "photo", "resnet", "sharp", "wide"),
 }
 
