@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wgan.config import Config
-from wgan.fast import launches
+from wgan.system import kernel_launches
 
 # From Muon (Jordan et al., 2024). Iterating this odd polynomial takes singular values to about 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -73,7 +73,7 @@ class Muon(torch.optim.AdamW):
 
 def _side_by_side(tasks: list[Callable[[], object]], device: torch.device) -> None:
     """Run independent tasks. In a CUDA graph each gets a stream, since none fills the GPU."""
-    if not launches.are_cheap():
+    if not kernel_launches.are_cheap():
         for task in tasks:
             task()
         return

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wgan.fast import launches
 from wgan.fast.kernels import Kernels
+from wgan.system import kernel_launches
 
 THIN = 4  # image channels
 MAX_PATCH_VALUES = 2**26  # patches repeat each pixel, so large ones would cost too much memory
@@ -19,7 +19,7 @@ MAX_PATCH_VALUES = 2**26  # patches repeat each pixel, so large ones would cost 
 
 def fastest(kernels: Kernels, weight: Tensor, count: int) -> Kernels:
     """Return the kernels to use for `count` images: those given, or `Products` in their place."""
-    if not launches.are_cheap() or kernels.groups > 1 or kernels.dilation != (1, 1):
+    if not kernel_launches.are_cheap() or kernels.groups > 1 or kernels.dilation != (1, 1):
         return kernels
     tf32 = weight.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
     tensor_cores = tf32 or weight.element_size() == 2

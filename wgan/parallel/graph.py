@@ -22,8 +22,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from wgan import UserError
-from wgan.fast import launches
 from wgan.parallel.devices import Layout
+from wgan.system import kernel_launches
 
 
 def require_compiler() -> None:
@@ -108,7 +108,7 @@ def _as_cuda_graph(iterate: Callable[[], Any]) -> Callable[[], Any]:
     stream.wait_stream(torch.cuda.current_stream())
     gc.collect()  # freeing an earlier run's graph during the capture would corrupt it
     try:
-        with torch.cuda.stream(stream), launches.cheap(), warnings.catch_warnings():
+        with torch.cuda.stream(stream), kernel_launches.cheap(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*capturable=True")
             iterate()  # for the optimisers' state, cuDNN's plans and NCCL's connections
             if _synchronizes(iterate):
