@@ -12,9 +12,13 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.harness import gap, in_workers, net, own_loss, probed, trace_of
+from tests.harness import gap, in_workers, job_of, net, own_loss, probed, subset, trace_of
 from wgan import UserError
+from wgan.checks.probe import run_probes
 from wgan.core import gan
+from wgan.parallel import graph_choice
+from wgan.parallel.context import DistributedContext
+from wgan.parallel.devices import Layout
 from wgan.parallel.launch import launch
 from wgan.system import state_dicts
 from wgan.verify import trace_run
@@ -135,3 +139,25 @@ def test_the_compiled_step_is_the_eager_one_in_ddp():
 
 def test_fp16_says_that_it_has_no_graph(train):
     assert "without a graph" in (train("compile=true", "precision=fp16") / "train.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "obstacle"),
+    [
+        ("", None),
+        ("parallel=ddp model.critic.norm=spectral", None),
+        ("parallel=dp", "in threads"),
+        ("parallel.exact=true", "exact mode"),
+        ("precision=fp16", "fp16"),
+        ("precision=fp64", "fp64"),
+        (net("critic", "Dropping"), "the critic draws random numbers"),
+        (f"model.conditional=true {net('critic', 'Heads')}", "read a tensor's values"),
+    ],
+)
+def test_a_gpu_gets_a_graph_by_default_or_a_reason(monkeypatch, words, obstacle):
+    job = job_of(*words.split())
+    layout = Layout((torch.device("cpu"),), 1, DistributedContext())
+    assert not graph_choice.uses_graph(job.config, probed().probe, layout)
+    monkeypatch.setattr(graph_choice, "device_type", lambda _: "cuda")
+    found = graph_choice.graph_obstacle(job.config, run_probes(job, subset().info), layout)
+    assert obstacle in found if obstacle else found is None

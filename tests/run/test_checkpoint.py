@@ -37,7 +37,7 @@ def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     assert result.status == 0, result.output
     train = last("run")["config"]["train"]
     assert (train["generator_lr_factor"], train["settle"]) == (factor, settle)
-    assert summary("run")["iteration"] == 5
+    assert summary("run")["iteration"] == 5 and last("run")["config"]["compile"] is False
     assert last("run")["optimizers"]["generator"]["moments"][0]["step"] == 5
 
 
