@@ -9,8 +9,9 @@ import numpy as np
 
 from wgan import UserError
 from wgan.config.schema import DataConfig
-from wgan.data.cache import Item, Source, cached, stamp
+from wgan.data.cache import cached
 from wgan.data.dataset import DataInfo, Dataset
+from wgan.data.source import Item, Source, stamp
 
 CHUNK_BYTES = 2**24
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,37 +17,15 @@ from wgan import UserError
 from wgan.config.schema import DataConfig
 from wgan.data import pixels
 from wgan.data.dataset import READER, DataInfo, Dataset
-from wgan.data.decode import Picture, as_array
+from wgan.data.decode import as_array
+from wgan.data.labels import find_classes, plain_label
 from wgan.data.pixels import Range
+from wgan.data.source import Item, Source
 from wgan.system import console, files
 from wgan.system.machine import usable_cores
 
 MUCH_CROPPED = 0.2
 MAX_LISTED = 20
-
-
-class Item(NamedTuple):
-    name: str  # for messages
-    read: Callable[[], Picture]  # called in a thread
-    label: Any  # a whole number or a name; anything else counts as no label
-
-
-@dataclass(frozen=True)
-class Source:
-    title: str
-    identity: Any  # selects this source's entry in the cache
-    stamp: Any  # changes when the pictures do; None if that cannot be known
-    items: Callable[[], Iterable[Item]]
-    class_names: Sequence[str] = ()  # for labels that are numbers
-
-
-def stamp(path: Path) -> list[Any]:
-    """Return values that change when the file does. The ctime shows a copy that kept the mtime."""
-    try:
-        stat = path.stat()
-    except OSError:  # a dead link, which the decoder reports
-        return [str(path)]
-    return [str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
 
 def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset:
@@ -184,13 +162,13 @@ def _convert(
                 continue
             file.write(result.content)
             digest.update(result.content)
-            labels.append((item.name, _plain(item.label)))
+            labels.append((item.name, plain_label(item.label)))
             cropped += result.cropped
             extremes |= {
                 k: pixels.joined(v, extremes.get(k, v)) for k, v in result.extremes.items()
             }
         size = file.tell()
-    found = _classes(labels, source.class_names)
+    found = find_classes(labels, source.class_names)
     return found | {
         "fingerprint": _digest([digest.hexdigest(), found["labels"]]),
         "bytes": size,
@@ -213,33 +191,6 @@ def _in_threads(
                 item, result = waiting.popleft()
                 yield item, result.result()
         yield from ((item, result.result()) for item, result in waiting)
-
-
-def _plain(label: Any) -> int | str | None:
-    if hasattr(label, "reshape") and len(label.reshape(-1)) == 1:
-        label = label.item()
-    if isinstance(label, int | float) and float(label).is_integer():
-        return int(label)
-    label = label.decode(errors="replace") if isinstance(label, bytes) else label
-    return label if isinstance(label, str) else None
-
-
-def _classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, Any]:
-    """Number the classes from 0 in sorted order. There are none unless every image has a label."""
-    lacking = [name for name, label in labels if label is None]
-    if lacking or not labels:
-        return {
-            "classes": [],
-            "labels": None,
-            "unlabelled": lacking[:1] if len(lacking) < len(labels) else [],
-        }
-    found = sorted(
-        {label for _, label in labels}, key=lambda label: (isinstance(label, str), label)
-    )
-    numbers = {label: number for number, label in enumerate(found)}
-    named = all(label in range(len(names)) for label in found)
-    classes = [names[label] if named else str(label) for label in found]
-    return {"classes": classes, "labels": [numbers[label] for _, label in labels], "unlabelled": []}
 
 
 def _notes(index: dict[str, Any], config: DataConfig) -> Iterator[str]:

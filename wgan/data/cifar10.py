@@ -8,9 +8,10 @@ from typing import Any
 
 from wgan import UserError
 from wgan.config.schema import DataConfig
-from wgan.data.cache import Item, Source, cached
+from wgan.data.cache import cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
+from wgan.data.source import Item, Source
 from wgan.system.files import cache_folder, locked, writing
 
 

@@ -12,9 +12,10 @@ from typing import Any
 
 from wgan import UserError
 from wgan.config.schema import DataConfig
-from wgan.data.cache import Item, Source, cached, stamp
+from wgan.data.cache import cached
 from wgan.data.dataset import READER, DataInfo, Dataset
 from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
+from wgan.data.source import Item, Source, stamp
 
 # What archivers, NAS boxes and Windows leave in a folder. Names with a leading dot are skipped too.
 LITTER = {

@@ -11,8 +11,9 @@ from torch import Tensor
 from wgan import UserError
 from wgan.config import classes
 from wgan.config.schema import DataConfig
-from wgan.data.cache import Item, Source, cached
+from wgan.data.cache import cached
 from wgan.data.dataset import DataInfo, Dataset
+from wgan.data.source import Item, Source
 from wgan.system.seeding import globals_restored, seed_globals
 
 
