@@ -36,7 +36,7 @@ TURN_SECONDS = 0.5
 def job_and_data(overrides: list[str]) -> tuple[Job, Dataset]:
     """Return the job and images of noise, which take as long as any others."""
     job = resolve(Request.of(Command.of(overrides)))
-    info = DataInfo("noise", "noise", "", job.config.data.channels, job.config.data.size, ())
+    info = DataInfo("noise", "noise", "", job.config.data.channels or 3, job.config.data.size, ())
     images = np.random.default_rng(0).integers(256, size=(5000, *info.shape), dtype=np.uint8)
     return job, Dataset(info, images, None)
 

@@ -55,6 +55,7 @@ model:
 data:
   _target_: null
   root: null
+  test_root: null
   download: true
   size: 28
   channels: 1

@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 import torch
 
@@ -93,6 +94,12 @@ def test_muons_streams_give_the_bits_of_one(monkeypatch, recipe):
     expected = trace_of(*words)
     monkeypatch.setattr(optim, "_stream", lambda device, _: torch.cuda.current_stream(device))
     assert gap(expected, trace_of(*words)) == 0
+
+
+def test_sixteen_bits_on_the_gpu_are_the_cpus(train):
+    np.save("fields.npy", np.random.default_rng(0).normal(size=(12, 2, 16, 16)))
+    words = ("data=array", "data.root=fields.npy", "data.size=16", "precision=fp64")
+    assert gap(state(train(*words)), state(train(*words, "device=cuda", folder="gpu"))) < 1e-8
 
 
 def test_noise_is_the_same_on_every_gpu():

@@ -20,7 +20,7 @@ from wgan.trainer import Trainer
 # These keys may differ between the nodes of one job.
 LOCAL_KEYS = (
     *("data.root", "data.download", "log.feature_model", "parallel.devices", "threads"),
-    *("resume", "init", "trust"),
+    *("data.test_root", "resume", "init", "trust"),
 )
 
 

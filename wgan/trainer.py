@@ -55,7 +55,9 @@ class Trainer:
         info = self.data.info
         # All ranks take rank 0's result, because different CPUs round differently.
         self.probe = probe or self.context.broadcast(run_probes(job, info), 0)
-        config, findings = apply_findings(job, self.data.range, self.probe)
+        config, findings = apply_findings(
+            job, self.data.plan and self.data.plan.range_key, self.probe
+        )
         require_sample_per_device(config, self.probe, layout.count)
         self.config = config
         self.notes = [*job.notes, *self.data.notes, *findings]
@@ -190,5 +192,6 @@ class Trainer:
                 "parallel": self.config.parallel.name,
                 "devices": self.gan.layout.count,
                 "data": self.data.info.description,
+                "channels": self.data.info.channels,
             }
         return summary

@@ -7,3 +7,5 @@ data:
   name: cifar10
   size: 32
   channels: 3
+train:
+  augment: [flip, color, shift]

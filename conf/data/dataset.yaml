@@ -6,4 +6,4 @@ defaults:
 data:
   name: dataset
   size: 32
-  channels: 3
+  channels: null

@@ -6,4 +6,4 @@ defaults:
 data:
   name: folder
   size: 32
-  channels: 3
+  channels: null

@@ -3,3 +3,6 @@
 defaults:
   - override /recipe: null
   - override /model: sharp
+
+train:
+  augment: []  # also on cifar10, which has its own

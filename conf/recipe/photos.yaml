@@ -4,6 +4,6 @@ train:
   iterations: 3600
   batch_size: 64
   generator_lr_factor: 0.5
-  augment: [flip, color, shift]
+  augment: [color, shift]
 loss:
   penalty_weight: 5.0

@@ -133,6 +133,6 @@ def test_exports_run_without_this_package(train, conditional, wgan, start):
             result = wgan("export", run, "--out", name + suffix)
             assert result.status == 0 and len(result.output.splitlines()) == 1, result.output
         model = package.load(run)
-        labels = {"labels": model.labels(7, None)} if model.classes else {}
+        labels = {"labels": model.positions(7, None)} if model.classes else {}
         np.savez(name, latents=next(model.latents(7, 0)), **labels, images=model.sample(7))
     assert start(*FRESH_PYTHON, "-c", WITHOUT_WGAN, *runs).succeed().count("equal") == 8

@@ -29,6 +29,10 @@ def load(root, *overrides, like=None):
     return load_data(config.data, like)
 
 
+def top_bytes(images):
+    return images if images.itemsize == 1 else np.rint(images / 257)
+
+
 def fresh(name):
     Path(name).mkdir()
     return Path(name)
@@ -95,8 +99,11 @@ def test_a_file_decodes_as_its_clean_twin(name, channels):
     pixels, write = AS_FOUND[name]
     write(str(fresh("found") / name))
     Image.fromarray(pixels).convert("RGB").save(fresh("clean") / "clean.png")
-    found, clean = (load(root, f"data.channels={channels}").images for root in ("found", "clean"))
-    assert found.shape == (1, channels, 16, 16) and np.array_equal(found, clean)
+    # Only 8 bits are rounded and clipped midway through resizing, so deeper files keep their size.
+    size = 16 if load("found").images.itemsize == 1 else "[20,30]"
+    words = f"data.channels={channels}", f"data.size={size}"
+    found, clean = (load(root, *words).images for root in ("found", "clean"))
+    assert found.shape[1] == channels and np.array_equal(top_bytes(found), clean)
 
 
 def test_the_centre_is_kept():
@@ -205,9 +212,10 @@ def write_scans(folder):
 
 def test_black_and_white_are_the_sets_own_or_the_users(train):
     write_scans("scans")
-    assert [np.unique(image).tolist() for image in load("scans").images] == [[0, 83], [83, 255]]
+    levels = [np.unique(image).tolist() for image in load("scans").images]
+    assert levels == [[0, 21417], [21417, 65535]]
     given = load("scans", "data.range=[0,2000]")
-    assert [np.unique(image).tolist() for image in given.images] == [[128, 255], [255]]
+    assert [np.unique(image).tolist() for image in given.images] == [[32768, 65535], [65535]]
     run = train("data=folder", "data.root=scans")
     assert last(run)["config"]["data"]["range"] == [1000, 4060]
     assert "black and white are [1000,4060]" in (run / "train.log").read_text()
@@ -217,7 +225,7 @@ def test_a_run_from_before_format_4_keeps_its_pixels():
     write_scans("scans")
     Image.fromarray(GREY).save("scans/c.gif")
     Path("scans/dataset.json").write_text(json.dumps({"labels": [["a.png", 0], ["b.png", 1]]}))
-    found = load("scans", like=replace(load("scans").info, reader=1))
+    found = load("scans", "data.channels=3", like=replace(load("scans").info, reader=1))
     assert [np.unique(image).tolist() for image in found.images] == [[3, 7], [7, 15]]
     assert found.labels is None and found.info.reader == 1
 

@@ -4,6 +4,7 @@ import hashlib
 import pickle
 import sys
 import tarfile
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,6 @@ def folder():
     [
         PICTURES,
         FIRST,
-        PICTURES / np.float32(255),
-        FIRST / 127.5 - 1,
-        PICTURES.astype(np.int64),
-        np.pad(PICTURES.astype(np.uint16) * 16, [(0, 0)] * 3 + [(0, 1)], constant_values=4095),
         np.asfortranarray(FIRST),
     ],
 )
@@ -53,29 +50,47 @@ def test_an_array_in_any_form(folder, images, labels):
     assert (found.info.fingerprint, found.info.classes) == (folder.info.fingerprint, ("0", "1"))
 
 
+@pytest.mark.parametrize(
+    "images",
+    [
+        PICTURES / np.float32(255),
+        FIRST / 127.5 - 1,
+        PICTURES.astype(np.int64),
+        np.pad(PICTURES.astype(np.uint16) * 16, [(0, 0)] * 3 + [(0, 1)], constant_values=4095),
+    ],
+)
+def test_a_deeper_copy_has_the_same_levels(images):
+    np.save("a.npy", images)
+    config = config_of("data=array", "data.root=a.npy", "data.size=[20,24]", "data.channels=3")
+    assert np.array_equal(load_data(config.data).images, FIRST.astype(np.uint16) * 257)
+
+
 def test_a_nearly_black_set_gets_a_warning():
     np.save("masks.npy", PICTURES % 2)
     assert "nearly black, from 0 to 1 of 255" in load("data=array", "data.root=masks.npy").notes[-1]
 
 
-def test_an_array_without_channels_is_mapped_and_not_read(monkeypatch):
-    np.save("grey.npy", PICTURES[:, :16, :16, 0])
-    real, opened = np.load, []
-    monkeypatch.setattr(
-        np, "load", lambda *given, **named: opened.append(real(*given, **named)) or opened[-1]
-    )
-    found = load("data=array", "data.root=grey.npy", "data.channels=1")
-    assert np.array_equal(found.images[:, 0], PICTURES[:, :16, :16, 0]) and found.labels is None
-    assert opened and all(isinstance(array, np.memmap) for array in opened)
+@pytest.mark.parametrize("name", ["a.npy", "a.npz"])
+def test_an_array_is_not_read_into_memory(monkeypatch, name):
+    grey = np.tile(PICTURES[..., 0], (10, 16, 16))
+    (np.save if name == "a.npy" else np.savez)(name, grey)
+    monkeypatch.setattr("wgan.data.numpy_file.CHUNK_BYTES", 2**18)
+    monkeypatch.setattr("wgan.data.conversion.usable_cores", lambda: 2)
+    load("data=array", f"data.root={name}", "data.channels=3")  # for the imports
+    tracemalloc.start()
+    found = load("data=array", f"data.root={name}")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.images.shape == (120, 1, 16, 16) and peak < grey.nbytes / 2
 
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
         ({"images": np.array([Path()] * 3)}, "Pickles are not read"),
-        ({"images": np.zeros((5, 784))}, r"shape \(5, 784\)"),
+        ({"images": np.zeros((5, 785))}, r"shape \(5, 785\)"),
+        ({"images": np.zeros((5, 17, 20, 20))}, "1 to 16 channels"),
         ({"images": PICTURES[0]}, r"shape \(20, 24, 3\)"),
-        ({"x_train": PICTURES, "y_train": LABELS}, "holds x_train, y_train, and no `images`"),
         ({"images": PICTURES, "labels": LABELS[1:]}, "12 images, but labels of shape"),
         ({"images": np.full((5, 20, 20), np.nan)}, "NaN"),
         ({"images": np.full((5, 20, 20), 7.0)}, "are alike"),
@@ -101,7 +116,7 @@ def dicts():
 
 
 def tensors():
-    return torch.utils.data.TensorDataset(torch.tensor(FIRST) / 255, torch.tensor(LABELS))
+    return torch.utils.data.TensorDataset(torch.tensor(FIRST), torch.tensor(LABELS))
 
 
 def alone(count=12):

@@ -13,7 +13,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 def test_a_checkpoint_is_plain(train):
     saved = last(train("parallel=dp", "log.gradients=true"))
-    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (4, 4, 0)
+    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (5, 4, 0)
     assert all(not key.startswith("module.") for key in (*saved["generator"], *saved["critic"]))
     assert all(tensor.is_contiguous() for tensor in saved["critic"].values())
     assert all(average.any() for average in saved["gradient_averages"].values())
@@ -69,7 +69,7 @@ DAMAGE = {
     "damaged": flip_a_byte,
     "not a wgan checkpoint": lambda path: torch.save({"weight": torch.ones(1)}, path),
     "more than plain tensors": lambda path: torch.save(Payload(), path),
-    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 5}, path),
+    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 6}, path),
     "no config": lambda path: torch.save({"format": 1, "iteration": 4}, path),
     "does not exist": Path.unlink,
 }

@@ -9,6 +9,7 @@ from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.core.gan import Gan
 from wgan.data.dataset import Dataset
+from wgan.data.levels import to_unit
 from wgan.model import Model
 from wgan.parallel.devices import hardware
 from wgan.system import state_dicts
@@ -65,21 +66,17 @@ def check_weights(gan: Gan) -> None:
 
 def collapse(model: Model, data: Dataset) -> str | None:
     """Return a sign that the run has collapsed, or None."""
-    labels = model.labels(COLLAPSE_SAMPLES, None)
-    fake = torch.cat(list(model.stream(COLLAPSE_SAMPLES, 0, labels)))
-    real = (
-        torch.from_numpy(
-            data.images[:: max(1, len(data.images) // COLLAPSE_SAMPLES)][:COLLAPSE_SAMPLES]
-        )
-        / 255
-    )
+    positions = model.positions(COLLAPSE_SAMPLES, None)
+    fake = torch.cat(list(model.stream(COLLAPSE_SAMPLES, 0, positions)))
+    step = max(1, len(data.images) // COLLAPSE_SAMPLES)
+    real = to_unit(torch.from_numpy(data.images[::step][:COLLAPSE_SAMPLES]))
 
     def alike(images: torch.Tensor) -> bool:
         return bool((images.amax(0) - images.amin(0)).max() < 1 / 255)
 
     if alike(fake) and not alike(real):
         return "all samples are alike"
-    if not model.critic_gradient(fake, labels).any():
+    if not model.critic_gradient(fake, positions).any():
         return "the critic has no gradient at the samples"
     return None
 

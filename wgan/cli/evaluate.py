@@ -8,6 +8,7 @@ from wgan.cli.table import print_table
 from wgan.config import classes, schema
 from wgan.data.dataset import Dataset
 from wgan.data.load import load_data
+from wgan.data.picture import PHOTO_CHANNELS
 from wgan.metrics import fid as inception
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
@@ -24,6 +25,7 @@ def main(
     device: str,
     as_json: bool,
     data_root: str | None,
+    test_root: str | None,
     count: int | None,
     fid: bool,
     fid_weights: Path | None,
@@ -35,10 +37,14 @@ def main(
     source = schema.DataConfig.model_validate(saved["config"]["data"])
     if source.target and not trust:
         classes.require_trust({"data._target_": source.target}, run, "--trust")
+    if test_root:
+        source = source.replace(test_root=str(Path(test_root).expanduser()))
     data = _data(model, source, data_root)
     log = schema.LogConfig.model_validate(saved["config"]["log"], extra="ignore")
     standard = {}
-    if fid or fid_weights:
+    if (fid or fid_weights) and data.info.channels not in PHOTO_CHANNELS:
+        console.err.info("There is no FID, since Inception takes only grey or colour images.")
+    elif fid or fid_weights:
         standard = inception.fid_and_kid(model, data, count or inception.SAMPLES, fid_weights)
     try:
         log = log.replace(evaluate_samples=count or log.evaluate_samples)
@@ -66,6 +72,7 @@ def main(
 
 def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
     advice = "" if root else "If the run's data has moved, give --data-root."
+    advice += " Held-out pictures have --test-root." if source.test_root else ""
     try:
         data = load_data(
             source.replace(root=str(Path(root).expanduser())) if root else source, model.data
@@ -78,6 +85,8 @@ def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
                 f"the run was trained on other images ({model.data.description}) than those "
                 f"found now ({data.info.description}). {advice}"
             )
+        if data.info.shape != model.data.shape:
+            raise UserError(f"{data.info.description} has other channels than the run.")
         if model.classes and data.info.classes != model.classes:
             raise UserError(f"{data.info.description} has other classes than the run.")
         console.err.info(f"Note: the run was trained on {model.data.description}.")

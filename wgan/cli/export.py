@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from wgan import UserError
+from wgan.data.ranges import as_ranges, as_typed
 from wgan.saved import open_model
 from wgan.system import console
 from wgan.system.files import replace
@@ -25,7 +26,7 @@ def main(run: Path, trust: bool, out: Path) -> None:
     count = max(2, model.slice_size or 2)
     example = {"latents": torch.zeros(count, model.latent_size)}
     if model.classes:
-        example["labels"] = torch.zeros(count, dtype=torch.int64)
+        example["labels"] = model.labels_of(torch.zeros(count, dtype=torch.int64))
     batch = torch.export.Dim("batch")
     shapes = {name: {0: batch} for name in example}
     try:
@@ -41,9 +42,10 @@ def main(run: Path, trust: bool, out: Path) -> None:
         ) from None
     replace(out, content)
     data, labels = model.data, " and labels N (int64)" if model.classes else ""
+    units = f", which stands for {as_typed(as_ranges(data.units))}" if data.units else ""
     console.out.info(
         f"Wrote {out}: latents N×{model.latent_size} (standard normal){labels} "
-        f"to images N×{'×'.join(map(str, data.shape))} in [0, 1]"
+        f"to images N×{'×'.join(map(str, data.shape))} in [0, 1]{units}"
     )
 
 

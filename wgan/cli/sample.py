@@ -1,10 +1,12 @@
 """`wgan sample`: images from a run, as a grid, an array, a folder or an animation."""
 
 import math
+import shutil
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NoReturn
+from typing import IO, NoReturn
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wgan import UserError
+from wgan.data.picture import PHOTO_CHANNELS
 from wgan.model import Model
 from wgan.run.pictures import grid, to_bytes, to_image, to_png
 from wgan.saved import open_model
@@ -42,24 +45,25 @@ def main(
         count = 10 * (rows or 10) if (rows or 0) <= MAX_ROWS else len(model.classes)
     rows = rows if (rows or 0) <= MAX_ROWS else None
     channels, height, width = model.data.shape
-    most = int(MAX_PIXELS[suffix] / (height * width)) if suffix in MAX_PIXELS else MAX_SAMPLES
+    pixels = height * width * (1 if channels in PHOTO_CHANNELS else channels)
+    most = int(MAX_PIXELS[suffix] / pixels) if suffix in MAX_PIXELS else MAX_SAMPLES
     if count > most:
         advice = " A .npz or a folder takes more." if suffix in MAX_PIXELS else ""
         raise UserError(f"--count can be at most {most:,} for this output, not {count:,}.{advice}")
-    labels = model.labels(count, label)
+    positions = model.positions(count, label)
     if seed < 0:  # checked here, before anything is written
         raise UserError(f"--seed must be at least 0, not {seed}.")
     if suffix == ".gif":
-        _write_animation(out, _walk(model, count, seed, labels, rows))
+        _write_animation(out, _walk(model, count, seed, positions, rows))
     else:
         with _progress_bar(count, "image") as bar:
-            batches = _counted(model.stream(count, seed, labels), bar.update)
+            batches = _counted(model.stream(count, seed, positions), bar.update)
             if suffix == ".png":
                 picture = to_image(grid(batches, count, rows))
                 with replacing(out) as file:
                     picture.save(file, "PNG")
             elif suffix == ".npz":
-                _write_array(out, batches, (count, height, width, channels), labels)
+                _write_array(out, model, batches, count, positions)
             else:
                 _write_folder(out, batches, count)
     console.out.info(f"Wrote {count:,} sample{'s' * (count > 1)} to {out}")
@@ -88,18 +92,34 @@ def _write_animation(out: Path, frames: Iterator[Image.Image]) -> None:
 
 
 def _write_array(
-    out: Path, batches: Iterator[Tensor], shape: tuple[int, ...], labels: Tensor | None
+    out: Path, model: Model, batches: Iterator[Tensor], count: int, positions: Tensor | None
 ) -> None:
     """Write what `numpy.savez` would, without holding all the images in memory."""
-    with replacing(out) as file, zipfile.ZipFile(file, "w") as archive:
+    channels, height, width = model.data.shape
+
+    def begin(entry: IO[bytes], dtype: str) -> None:
+        header = {"descr": dtype, "fortran_order": False, "shape": (count, height, width, channels)}
+        np.lib.format.write_array_header_1_0(entry, header)
+
+    with (
+        replacing(out) as file,
+        zipfile.ZipFile(file, "w") as archive,
+        tempfile.TemporaryFile(dir=out.parent) as values,  # an archive takes one entry at a time
+    ):
         with archive.open("images.npy", "w", force_zip64=True) as entry:
-            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(entry, header)
+            begin(entry, "|u1")
             for batch in batches:
                 entry.write(to_bytes(batch).tobytes())
-        if labels is not None:
+                if model.data.units:
+                    values.write(model.denormalize(batch).movedim(1, 3).numpy().tobytes())
+        if model.data.units:
+            with archive.open("values.npy", "w", force_zip64=True) as entry:
+                begin(entry, np.dtype(np.float32).str)
+                values.seek(0)
+                shutil.copyfileobj(values, entry)
+        if positions is not None:
             with archive.open("labels.npy", "w", force_zip64=True) as entry:
-                np.save(entry, labels.numpy())
+                np.save(entry, model.labels_of(positions).numpy())
 
 
 def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
@@ -118,7 +138,7 @@ def _write_folder(out: Path, batches: Iterator[Tensor], count: int) -> None:
 
 
 def _walk(
-    model: Model, count: int, seed: int, labels: Tensor | None, rows: int | None
+    model: Model, count: int, seed: int, positions: Tensor | None, rows: int | None
 ) -> Iterator[Image.Image]:
     """Yield the frames of a grid in which each cell interpolates through a loop of latents."""
     stops = torch.cat(list(model.latents(WAYPOINTS * count, seed))).split(count)
@@ -127,5 +147,7 @@ def _walk(
             # On an arc, the latents stay standard normal; on a line they would shrink halfway.
             angle = math.pi / 2 * frame / FRAMES_BETWEEN
             latents = math.cos(angle) * here + math.sin(angle) * there
-            picture = grid(model.draw(latents.split(model.batch_size), labels, seed), count, rows)
+            picture = grid(
+                model.draw(latents.split(model.batch_size), positions, seed), count, rows
+            )
             yield to_image(picture)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from wgan import UserError
 from wgan.config.job import Job
@@ -27,9 +28,7 @@ class ProbeResult:
     uncapturable: str | None = None  # why a graph cannot replay them, if the run wants one
 
 
-def apply_findings(
-    job: Job, data_range: Range | None, probe: ProbeResult
-) -> tuple[Config, list[str]]:
+def apply_findings(job: Job, data_range: Any, probe: ProbeResult) -> tuple[Config, list[str]]:
     """Return the config that the run trains with, and lines for the log."""
     model, notes = _with_pixel_range(job, probe.pixel_range)
     data, parallel = _with_data_range(job, data_range), _with_slice_size(job, probe)
@@ -65,11 +64,11 @@ def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[
     return model, [f"Real images get {setting}, since {fact}"]
 
 
-def _with_data_range(job: Job, found: Range | None) -> DataConfig:
+def _with_data_range(job: Job, found: Any) -> DataConfig:
     data = job.config.data
     if data.range and not found and "data.range" in job.explicit:
         raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
-    return data.replace(range=data.range or found)
+    return data.replace(range=data.range or (None if found == (0, 1) else found))
 
 
 def _with_slice_size(job: Job, probe: ProbeResult) -> ParallelConfig:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 # These limits are far above real use. A typo beyond them would exhaust the machine's memory.
 MAX_DEVICES = 64
+MAX_CHANNELS = 16
 MAX_BATCH = 131_072
 TIMEOUT_SECONDS = 120.0
 
@@ -55,6 +56,7 @@ Network = Annotated[
     Field(title="a node with a _target_ such as my_nets.Critic"),
     _require(lambda node: isinstance(node.get("_target_"), str)),
 ]
+Span = Annotated[tuple[Number, Number], _require(lambda r: r[0] < r[1])]
 Gpus = Annotated[tuple[Natural, ...], _require(lambda gpus: 0 < len(gpus) == len(set(gpus)))]
 # A square size becomes one number, so that equal sizes give equal configs.
 Size = Annotated[tuple[Side, Side], AfterValidator(lambda s: s[0] if s[0] == s[1] else s)]
@@ -186,21 +188,32 @@ class DataConfig(Open):
     root: Text | None = key(
         "where the files are. null: the cache, or a download", title="a path, or null"
     )
+    test_root: Text | None = key(
+        "held-out pictures for the quality metrics, in the same form as root",
+        title="a path, or null",
+        default=None,
+    )
     download: Flag = key("allow a download when data.root is null and the cache is empty")
     size: Side | Size = key(
         "what images are resized and cropped to; not for mnist and fashion_mnist",
         title="a side from 16 to 256, or [height,width]",
     )
-    channels: Annotated[int, Field(strict=True), _require(lambda c: c in (1, 3))] = key(
-        "1 for grey, 3 for colour; not for mnist and fashion_mnist", title="1 or 3"
+    channels: Annotated[int, _between(1, MAX_CHANNELS)] | None = key(
+        "null: what the data has. 1 and 3 convert between grey and colour, and 4 keeps "
+        "transparency; not for mnist and fashion_mnist",
+        title=f"a whole number from 1 to {MAX_CHANNELS}, or null",
     )
-    range: Annotated[tuple[Number, Number], _require(lambda r: r[0] < r[1])] | None = key(
+    range: Span | Annotated[tuple[Span, ...], Field(min_length=1)] | None = key(
         "the values that are black and white, in images of more than 8 bits and in floats. "
         "null: [0,1] for floats within that, else the set's lowest and highest",
-        title="[low,high] with low below high, or null",
+        title="[low,high] with low below high, a list with one of those for each channel, or null",
         default=None,
     )
     skip_corrupt: Flag = key("list unreadable images and continue without them")
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        return (self.size, self.size) if isinstance(self.size, int) else self.size
 
 
 class LogConfig(Section):

@@ -20,7 +20,15 @@ _PACKAGE = Path(__file__).parent.parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 MAX_DEPTH = 20  # of lists and dicts in a config
 SAVED = ".hydra"  # the folder of a run's config
-PATH_KEYS = ("data.root", "resume", "init", "log.feature_model", "hydra.run.dir", "hydra.sweep.dir")
+PATH_KEYS = (
+    "data.root",
+    "data.test_root",
+    "resume",
+    "init",
+    "log.feature_model",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 PATH_NAMES = {key.rpartition(".")[2] for key in PATH_KEYS}  # as written in a group's file
 
 

@@ -144,11 +144,13 @@ def _check_together(config: Config) -> None:
         raise UserError(f"data={data.name} needs data.root=PATH, where your images are.")
     if (data.name == "dataset") != (data.target is not None):
         raise UserError("data=dataset and data._target_=MODULE.NAME go together. Give both.")
-    if data.name in ("mnist", "fashion_mnist") and (data.size, data.channels) != (28, 1):
+    if data.name in ("mnist", "fashion_mnist") and (data.size, data.channels or 1) != (28, 1):
         raise UserError(
             f"data.size and data.channels are for data=folder and the like; {data.name} has 28 "
             "and 1."
         )
+    if data.test_root and data.name in ("mnist", "fashion_mnist", "cifar10"):
+        raise UserError(f"{data.name} has test images of its own. Leave data.test_root out.")
     if config.compile is True and parallel.name == "dp":
         raise UserError("compile=true works with parallel=single or ddp, not dp.")
     if config.compile is True and parallel.exact:

@@ -43,7 +43,7 @@ def as_typed(value: Any) -> str:
 def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """Make a config's paths absolute, so that a resume finds them from any working folder."""
     flat, found = flatten(values), {}
-    for key in "data.root", "init", "log.feature_model":
+    for key in "data.root", "data.test_root", "init", "log.feature_model":
         if isinstance(flat.get(key), str) and flat[key]:
             path = Path(flat[key]).expanduser()
             if key != "log.feature_model" or path.is_dir():  # otherwise it is a Hub name

@@ -119,7 +119,7 @@ class Objective(nn.Module):
         """Return the real and fake images in the generator's range, with the same augmentation."""
         kinds, draws = self.config.train.augment, batch.augmentation
         low, high = pixel_range = self.config.model.pixel_range
-        real = batch.images.to(fake.dtype).div_(255 / (high - low))
+        real = batch.images.to(fake.dtype).div(255 / (high - low))
         real = real.add_(low) if low else real
         if draws is None:
             return real, fake

@@ -22,7 +22,9 @@ class BatchSampler:
         """With `seeded`, each batch also has `seeds` for the global random generators."""
         self.config, self.device, self.dtype, self.seeded = config, device, dtype, seeded
         self.labels = data.labels if config.model.conditional else None
-        self.images = torch.from_numpy(data.images)
+        # Few of torch's operations take uint16, so 16 bits are held as int16.
+        deep = data.images.dtype == np.uint16
+        self.images = torch.from_numpy(data.images.view(np.int16) if deep else data.images)
         if _fits(self.images, device):
             self.images = self.images.to(device)
         self.epoch, self.order = -1, np.empty(0, np.int64)
@@ -42,9 +44,12 @@ class BatchSampler:
     def _batch(self, source: np.random.Generator, latents: Tensor, indices: np.ndarray) -> Batch:
         """Assemble a batch. Add any new draw at the end, so that saved runs keep their numbers."""
         if self.images.device == self.device:
-            batch = Batch(self.images.index_select(0, self._send(indices)), latents)
+            images = self.images.index_select(0, self._send(indices))
         else:
-            batch = Batch(self._send(self.images.numpy()[indices]), latents)
+            images = self._send(self.images.numpy()[indices])
+        if images.dtype == torch.int16:
+            images = (images.int() & 0xFFFF).to(self.dtype) / 257
+        batch = Batch(images, latents)
         if self.labels is not None:
             batch = batch._replace(labels=self._send(self.labels[indices]))
         if self.config.train.augment:

@@ -1,84 +1,111 @@
-"""`data=array`: a .npy file, or a .npz with `images` and optionally `labels`."""
+"""`data=array`: the images and labels of a .npy or a .npz."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from wgan import UserError
-from wgan.config.schema import DataConfig
-from wgan.data.cache import cached
-from wgan.data.dataset import DataInfo, Dataset
+from wgan.config.schema import MAX_CHANNELS, DataConfig
+from wgan.data.numpy_file import NumpyFile
+from wgan.data.picture import of_array
 from wgan.data.source import Item, Source, stamp
 
-CHUNK_BYTES = 2**24
+# The usual names in a .npz, in lower case: for each name of the images, those of their labels.
+NAMES = {
+    "images": ("labels", "y"),
+    "x_train": ("y_train", "labels"),
+    "train_images": ("train_labels", "labels"),
+    "x": ("y", "labels"),
+    "data": ("labels", "label", "target", "y"),
+    "arr_0": ("arr_1",),
+}
+TEST_NAMES = ("x_test", "test_images")
+MIN_SIDE = 5
 
 
-def load(config: DataConfig, like: DataInfo | None) -> Dataset:
+@contextmanager
+def opened(config: DataConfig, reader: int) -> Iterator[Source]:
     path = Path(str(config.root)).resolve()
     if not path.is_file():
         raise UserError(f"data.root: {path} is not a file. Give a .npy or a .npz.")
-    return cached(
-        Source(f"array {path}", str(path), stamp(path), partial(_items, path)), config, like
-    )
+    file = NumpyFile(path)
+    images = _images_name(file)
+    labels = _find(file, NAMES.get(images.lower(), ()) if reader > 2 else ["labels"])
+    source = _source(file, images, labels, config.channels)
+    test = _find(file, TEST_NAMES) if reader > 2 else None
+    if test and test != images:
+        source = replace(source, test=_source(file, test, None, config.channels, test))
+    yield source
 
 
-def _items(path: Path) -> Iterator[Item]:
-    images, labels = _open(path)
-    sides = sorted(images.shape[1:])
-    if images.ndim not in (3, 4) or not len(images) or sides[-2] <= 4 or sides[:-2] > [4]:
+def _find(file: NumpyFile, names: Sequence[str]) -> str | None:
+    return next((own for name in names for own in file.shapes if own.lower() == name), None)
+
+
+def _images_name(file: NumpyFile) -> str:
+    shapes = file.shapes
+    if len(shapes) == 1 or "images" in shapes:
+        return "images" if "images" in shapes else next(iter(shapes))
+    found = [name for name in shapes if name.lower() in NAMES]
+    if found == ["arr_0"] and (len(shapes) > 2 or len(shapes.get("arr_1", ())) > 2):
+        found = []  # unnamed arrays are clear only as images and then their labels
+    found = found or [name for name in shapes if name.lower() in TEST_NAMES]
+    if len(found) != 1:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
         raise UserError(
-            f"{path} has the shape {images.shape}. Images must be N×H×W, N×H×W×C or N×C×H×W, "
-            "with 1 to 4 channels and sides above 4. Reshape the array."
+            f"{file.path} holds {listed}, and it is not clear which are the images. Save it as "
+            "numpy.savez(path, images=..., labels=...)."
         )
-    if labels is not None and len(np.atleast_1d(labels)) != len(images):
-        raise UserError(f"{path} has {len(images):,} images, but labels of shape {labels.shape}.")
-    step = max(1, CHUNK_BYTES // images[0].nbytes)
-    for start in range(0, len(images), step):
-        if isinstance(images, np.memmap):  # mapping again frees the pages read so far
-            images, _ = _open(path)
-        for i in range(start, min(start + step, len(images))):
-            yield Item(
-                f"image {i}", partial(np.array, images[i]), None if labels is None else labels[i]
-            )
+    return found[0]
 
 
-def _open(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
-    try:
-        found = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(found, np.ndarray):
-            return found, None
-        with found:
-            name = found.files[0] if len(found.files) == 1 else "images"
-            if name not in found:
-                raise UserError(
-                    f"{path} holds {', '.join(found.files) or 'nothing'}, and no `images`. Save "
-                    "it as numpy.savez(path, images=..., labels=...)."
-                )
-            return found[name], _labels(path, found)
-    except (UserError, MemoryError, PermissionError):
-        raise
-    except Exception as error:  # on a damaged file, NumPy and zipfile raise many kinds
+def _source(
+    file: NumpyFile, name: str, labels_name: str | None, asked: int | None, part: str = ""
+) -> Source:
+    """`part` names an array other than the training images."""
+    shape, notes = file.shapes[name], []
+    where = f"{part} of {file.path}" if part else str(file.path)
+    if file.dtypes[name].hasobject:
         raise UserError(
-            f"{path} is not a whole array of numbers ({str(error).partition('. ')[0]}). If it is "
-            "damaged, copy it again. Pickles are not read: stack the images, and write them with "
-            "numpy.save."
-        ) from None
-
-
-def _labels(path: Path, archive: Any) -> np.ndarray | None:
-    try:
-        labels = archive.get("labels")
-    except ValueError as error:
-        if "pickle" not in str(error):
-            raise
+            f"{where} holds Python objects. Pickles are not read: stack the images, and write "
+            "them with numpy.save."
+        )
+    one = shape[1:]
+    if len(one) == 1 and math.isqrt(one[0]) ** 2 == one[0]:
+        one = (math.isqrt(one[0]),) * 2
+        notes.append(f"Each row of {shape[1]:,} values is read as a grey {one[0]}×{one[1]} image")
+    channels = min(one[0], one[2]) if len(one) == 3 else 1
+    sides = (one[1], max(one[0], one[2])) if len(one) == 3 else one
+    if len(sides) != 2 or 0 in shape or min(sides) < MIN_SIDE or channels > MAX_CHANNELS:
         raise UserError(
-            f"the labels in {path} are Python objects, and pickles are not read. "
+            f"{where} has the shape {shape}. Images must be N×H×W, N×H×W×C, N×C×H×W or rows that "
+            f"are flattened squares, with 1 to {MAX_CHANNELS} channels and sides above 4. "
+            "Reshape the array."
+        )
+
+    def items() -> Iterator[Item]:
+        labels = _labels(file, labels_name, shape[0]) if labels_name else [None] * shape[0]
+        for i, image in enumerate(file.rows(name)):
+            yield Item(f"image {i}", partial(of_array, image.reshape(one), asked), labels[i])
+
+    return Source(f"array {where}", where, stamp(file.path), items, notes=notes)
+
+
+def _labels(file: NumpyFile, name: str, count: int) -> np.ndarray:
+    if file.dtypes[name].hasobject:
+        raise UserError(
+            f"the labels in {file.path} are Python objects, and pickles are not read. "
             "Save them as labels.astype(int) or labels.astype(str)."
-        ) from None
-    if labels is not None and labels.ndim == 2 and labels.shape[1] > 1:
+        )
+    labels = np.atleast_1d(file.whole(name))
+    if len(labels) != count:
+        raise UserError(f"{file.path} has {count:,} images, but labels of shape {labels.shape}.")
+    if labels.ndim == 2 and labels.shape[1] > 1:
         one_hot = ((labels == 1).sum(1) == 1).all() and ((labels == 0) | (labels == 1)).all()
         return labels.argmax(1) if one_hot else labels
     return labels

@@ -10,7 +10,7 @@ from torch import Tensor
 class Batch(NamedTuple):
     """The inputs of one update. Each field has a row for each sample, or is None."""
 
-    images: Tensor  # real images: uint8, N×C×H×W
+    images: Tensor  # real images from 0 to 255, N×C×H×W: uint8, or floats for 16-bit data
     latents: Tensor  # N×L
     eps: Tensor | None = None  # for the critic's update: uniform, N×1×1×1
     labels: Tensor | None = None  # the images' classes, if the model is conditional

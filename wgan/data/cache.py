@@ -2,82 +2,98 @@
 
 import hashlib
 import json
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from wgan import UserError
 from wgan.config.schema import DataConfig
-from wgan.data import pixels
-from wgan.data.dataset import READER, DataInfo, Dataset
-from wgan.data.decode import as_array
-from wgan.data.labels import find_classes, plain_label
-from wgan.data.pixels import Range
-from wgan.data.source import Item, Source
-from wgan.system import console, files
-from wgan.system.machine import usable_cores
+from wgan.data.conversion import Outcome, convert
+from wgan.data.dataset import DataInfo, Dataset, reader_of
+from wgan.data.labels import find_classes
+from wgan.data.notes import describe, unreadable
+from wgan.data.plan import Plan, make_plan
+from wgan.data.ranges import UNIT
+from wgan.data.source import Source
+from wgan.data.survey import Group
+from wgan.system import files
 
-MUCH_CROPPED = 0.2
-MAX_LISTED = 20
+Index = dict[str, Any]  # an entry's index.json
+Planner = Callable[[list[Group]], Plan]
 
 
 def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset:
-    info = DataInfo(
-        config.name, "", "", config.channels, config.size, (), like.reader if like else READER
+    """Return the source's images. `like` is what an earlier start or rank 0 has loaded."""
+    reader, known = reader_of(like), like.fingerprint if like else None
+    identity = [source.identity, config.sides, config.channels, reader]
+    images, plan, index = _mapped(
+        source, identity, config, lambda groups: make_plan(groups, config, reader), known
     )
-    entry = (
-        files.cache_folder() / "images" / _digest([source.identity, info.shape, info.reader])[:24]
-    )
+    description = f"{source.title}, {len(images):,} images"
+    about = config.name, description, index["fingerprint"], plan.channels, config.size
+    info = DataInfo(*about, tuple(index["classes"]), reader, plan.units)
+    labels = np.array(index["labels"], np.int64) if index["classes"] else None
+    notes = (*describe(images, plan, index, config), *source.notes)
+    return Dataset(info, images, labels, notes=notes, plan=plan)
+
+
+def held_out(source: Source, config: DataConfig, training: Dataset) -> tuple[np.ndarray, list[str]]:
+    """Return a source's images, converted as the training set's were, and lines for the log."""
+    assert training.plan
+    plan = training.plan.for_held_out()
+
+    def checked(groups: list[Group]) -> Plan:
+        if wrong := next((group for group in groups if not plan.suits(group)), None):
+            raise UserError(
+                f"the held-out {wrong.example} has {wrong.channels} channels of {wrong.kind}, "
+                "unlike the training images. Save both sets in the same way."
+            )
+        return plan
+
+    identity = [source.identity, "held out", training.info.shape]
+    images, _, index = _mapped(source, identity, config, checked, None)
+    return images, [f"Held out: {source.title}, {len(images):,} images", *unreadable(index, config)]
+
+
+def _mapped(
+    source: Source, identity: Any, config: DataConfig, planner: Planner, known: str | None
+) -> tuple[np.ndarray, Plan, Index]:
+    """Map the source's entry, and fill it first if it is not fresh.
+
+    A source without a stamp is fresh only if its pixels have the `known` fingerprint.
+    """
+    entry = files.cache_folder() / "images" / _digest(identity)[:24]
     index_file = entry / "index.json"
     with files.locked(entry):
         try:
             index = json.loads(index_file.read_bytes())
-            fresh = index["stamp"] == _digest(source.stamp)
-            fresh &= _has_pixels(entry, index)
-            fresh &= _ranges(index, config.range) == _ranges(index, index["given"])
-            fresh &= source.stamp is not None or bool(
-                like and like.fingerprint == index["fingerprint"]
-            )
+            fresh = index["stamp"] == _digest(source.stamp) and _has_pixels(entry, index)
+            fresh = fresh and (source.stamp is not None or known == index["fingerprint"])
+            fresh = fresh and _digest(asdict(plan := planner(_groups(index)))) == index["plan"]
         except (OSError, ValueError, KeyError):
             fresh = False
         if not fresh:
             index_file.unlink(missing_ok=True)
             _remove_unused(entry)  # before filling, so that the disk need not hold both
-            index = _fill(entry, source, info.shape, config.range)
+            plan, index = _fill(entry, source, config, planner)
             files.replace(index_file, json.dumps(index).encode())
-        notes = list(_notes(index, config))
         with _pixels_file(entry, index).open("rb") as file:
             files.flock(file, exclusive=False)  # held for as long as the file is mapped
             # Copy-on-write, only because torch wants its arrays writable.
-            images = np.memmap(file, np.uint8, "c").reshape(-1, *info.shape)
+            images = np.memmap(file, f"uint{plan.bits}", "c")
         _remove_unused(entry, but=_pixels_file(entry, index))
-    info = replace(
-        info,
-        description=f"{source.title}, {len(images):,} images",
-        fingerprint=index["fingerprint"],
-        classes=tuple(index["classes"]),
-    )
-    labels = np.array(index["labels"], np.int64) if index["classes"] else None
-    spans = set(_ranges(index, config.range).values())
-    span = spans.pop() if len(spans) == 1 and (config.range or spans != {pixels.UNIT}) else None
-    look = images[:: max(1, len(images) // 100)]
-    if look.max() <= 16 or look.min() >= 239:
-        notes.append(
-            f"WARNING: the pictures are nearly {'black' if look.max() <= 16 else 'white'}, from "
-            f"{look.min()} to {look.max()} of 255. Check data.range; "
-            "8-bit images are taken as they are."
-        )
-    return Dataset(info, images, labels, notes=tuple(notes), range=span)
+    return images.reshape(-1, plan.channels, *plan.size), plan, index
 
 
-def _pixels_file(entry: Path, index: dict[str, Any]) -> Path:
+def _groups(index: Index) -> list[Group]:
+    return [Group(*group) for group in index["groups"]]
+
+
+def _pixels_file(entry: Path, index: Index) -> Path:
     """Return the pixel file, which is named by its content and never replaced.
 
     On a network file system, replacing or removing a file crashes other nodes that have it mapped.
@@ -85,7 +101,7 @@ def _pixels_file(entry: Path, index: dict[str, Any]) -> Path:
     return entry / f"{index['fingerprint']}.u8"
 
 
-def _has_pixels(entry: Path, index: dict[str, Any]) -> bool:
+def _has_pixels(entry: Path, index: Index) -> bool:
     path = _pixels_file(entry, index)
     return path.is_file() and path.stat().st_size == index["bytes"]
 
@@ -99,125 +115,45 @@ def _remove_unused(entry: Path, but: Path | None = None) -> None:
             path.unlink()
 
 
-def _ranges(index: dict[str, Any], given: Sequence[float] | None) -> dict[str, Range]:
-    return pixels.ranges_for(index["extremes"], (given[0], given[1]) if given else None)
-
-
-def _fill(
-    entry: Path, source: Source, shape: tuple[int, int, int], given: Range | None
-) -> dict[str, Any]:
-    """Convert the source, and return its index.
-
-    Black and white depend on the whole set, so images of more than 8 bits may take a second pass.
-    """
-    first = {"floats": given or pixels.UNIT, "integers": given or pixels.UNIT}
+def _fill(entry: Path, source: Source, config: DataConfig, planner: Planner) -> tuple[Plan, Index]:
+    """Convert the source. The plan depends on the whole set, so that may take a second pass."""
     out = entry / "new.u8"
-    index = _convert(out, source, shape, first)
-    ranges = _ranges(index, given)
-    if any(low == high for low, high in ranges.values()):
-        raise UserError(f"all pixels of {source.title} are alike. Give data.range=[black,white].")
-    if not ranges.items() <= first.items():
-        index = _convert(out, source, shape, ranges)
+
+    def guess(first: Group) -> Plan | None:
+        with suppress(UserError):
+            plan = planner([first])
+            is_likely = config.range or all(ranges == UNIT for ranges in plan.ranges.values())
+            return plan if is_likely else None
+        return None
+
+    def one_pass(choose: Callable[[Group], Plan | None]) -> Outcome:
+        with files.replacing(out) as file:
+            found = convert(source, file, choose, config.sides)
+        if not found.labels:
+            unreadable({"corrupt": found.corrupt, "count": 0}, config)
+            raise UserError(f"{source.title} has no images.")
+        return found
+
+    found = one_pass(guess)
+    if (plan := planner(found.groups)) != found.plan:
+        found = one_pass(lambda _: plan)
+    if plan != found.plan:
+        raise UserError(f"{source.title} changed while it was read. It must stay the same.")
+    index = find_classes(found.labels, source.class_names)
+    index |= {
+        "fingerprint": _digest([found.checksum, index["labels"]]),
+        "bytes": out.stat().st_size,
+        "count": len(found.labels),
+        "cropped": found.cropped / len(found.labels),
+        "corrupt": found.corrupt,
+        "groups": found.groups,
+        "plan": _digest(asdict(plan)),
+        "stamp": _digest(source.stamp),
+    }
     if not _has_pixels(entry, index):
         with files.writing(entry):
             out.replace(_pixels_file(entry, index))
-    return index | {"stamp": _digest(source.stamp), "given": given}
-
-
-class _Converted(NamedTuple):
-    content: bytes
-    cropped: float
-    extremes: dict[str, Range]
-
-
-def _convert(
-    out: Path, source: Source, shape: tuple[int, int, int], ranges: dict[str, Range]
-) -> dict[str, Any]:
-    def convert(item: Item) -> _Converted | str:
-        try:
-            picture, extremes = as_array(item.read()), {}
-            if picture.dtype != np.uint8:
-                kind = "floats" if picture.dtype.kind == "f" else "integers"
-                extremes[kind] = pixels.extremes(picture)
-                picture = pixels.to_bytes(picture, ranges[kind])
-            content = pixels.fitted(picture, shape).tobytes()
-            return _Converted(content, pixels.cropped_share(picture, shape), extremes)
-        except MemoryError:
-            raise
-        except Exception as error:  # decoders raise many kinds of error
-            return f"{item.name}: {getattr(error, 'strerror', None) or error}"
-
-    digest, cropped = hashlib.sha256(), 0.0
-    corrupt: list[str] = []
-    labels: list[tuple[str, Any]] = []
-    extremes: dict[str, Range] = {}
-    results = _in_threads(convert, source.items())
-    bar = tqdm(results, "Decoding", unit=" images", delay=0.5, disable=None)
-    with files.replacing(out) as file:
-        for item, result in bar:
-            if bar.disable and not (labels or corrupt):  # without a terminal, say it once
-                console.err.info(f"Decoding {source.title}")
-            if isinstance(result, str):
-                corrupt.append(result)
-                continue
-            file.write(result.content)
-            digest.update(result.content)
-            labels.append((item.name, plain_label(item.label)))
-            cropped += result.cropped
-            extremes |= {
-                k: pixels.joined(v, extremes.get(k, v)) for k, v in result.extremes.items()
-            }
-        size = file.tell()
-    found = find_classes(labels, source.class_names)
-    return found | {
-        "fingerprint": _digest([digest.hexdigest(), found["labels"]]),
-        "bytes": size,
-        "count": len(labels),
-        "cropped": cropped / max(1, len(labels)),
-        "corrupt": corrupt,
-        "extremes": extremes,
-    }
-
-
-def _in_threads(
-    function: Callable[[Item], Any], items: Iterable[Item]
-) -> Iterator[tuple[Item, Any]]:
-    """Map in threads, in order, with only a few items in flight. Pillow releases the GIL."""
-    waiting: deque[tuple[Item, Future[Any]]] = deque()
-    with ThreadPoolExecutor(cores := usable_cores()) as pool:
-        for item in items:
-            waiting.append((item, pool.submit(function, item)))
-            if len(waiting) > 8 * cores:
-                item, result = waiting.popleft()
-                yield item, result.result()
-        yield from ((item, result.result()) for item, result in waiting)
-
-
-def _notes(index: dict[str, Any], config: DataConfig) -> Iterator[str]:
-    corrupt, count, classes = index["corrupt"], index["count"], index["classes"]
-    listed = "".join(f"\n  {line}" for line in corrupt[:MAX_LISTED])
-    listed += f"\n  and {len(corrupt) - MAX_LISTED:,} more" if corrupt[MAX_LISTED:] else ""
-    if corrupt and not (count and config.skip_corrupt):
-        raise UserError(
-            f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"
-            "Repair or remove them, or continue without them: data.skip_corrupt=true."
-        )
-    if not count:
-        raise UserError(f"data={config.name} has no images. Check data.root.")
-    if corrupt:
-        yield f"WARNING: skipped {len(corrupt)} unreadable images:{listed}"
-    for kind, (low, high) in _ranges(index, config.range).items():
-        which = "floats" if kind == "floats" else "more than 8 bits"
-        yield f"For {which}, black and white are [{low:.10g},{high:.10g}] (data.range)"
-    if index["cropped"] > MUCH_CROPPED:
-        yield (
-            f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures. "
-            "data.size=[height,width] can keep their shape."
-        )
-    for name in index["unlabelled"]:
-        yield f"There are no classes, since some images have no label, such as {name}"
-    if classes:
-        yield f"Classes, from 0: {', '.join(classes)}"
+    return plan, index
 
 
 def _digest(value: Any) -> str:

@@ -11,6 +11,7 @@ from wgan.config.schema import DataConfig
 from wgan.data.cache import cached
 from wgan.data.dataset import DataInfo, Dataset
 from wgan.data.download import Unreachable, download
+from wgan.data.picture import of_array
 from wgan.data.source import Item, Source
 from wgan.system.files import cache_folder, locked, writing
 
@@ -42,7 +43,7 @@ def load(config: DataConfig, like: DataInfo | None) -> Dataset:
     def through_cache(part: Any) -> Dataset:
         def items() -> list[Item]:
             pairs = enumerate(part.targets)
-            return [Item(f"image {i}", partial(part.data.__getitem__, i), y) for i, y in pairs]
+            return [Item(f"image {i}", partial(of_array, part.data[i]), y) for i, y in pairs]
 
         checksums = part.train_list if part.train else part.test_list
         return cached(Source("CIFAR-10", checksums, checksums, items, part.classes), config, like)

@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wgan.data.plan import Plan
+from wgan.data.ranges import Ranges
+
 # The version of the conversion from files to pixels. A run keeps its reader, and so its pixels.
 # Reader 1 took fewer formats, only the top byte of 16 bits, and no dataset.json.
-READER = 2
+# Reader 2 rounded to 8 bits with one range, and took no further bands and only its own names.
+READER = 3
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class DataInfo:
     size: int | tuple[int, int]  # one number where the sides are equal, else height and width
     classes: tuple[str, ...]
     reader: int = READER
+    units: Ranges | None = None  # each channel's black and white, unless the data had 8 bits
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -28,12 +33,17 @@ class DataInfo:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`images` and `held_out` are uint8, N×C×H×W, perhaps memory-mapped; `labels` are int64, N."""
+    """`images` and `held_out` are N×C×H×W, uint8 or uint16, and perhaps memory-mapped."""
 
     info: DataInfo
     images: np.ndarray
-    labels: np.ndarray | None
+    labels: np.ndarray | None  # int64: each image's position among the classes
     held_out: np.ndarray | None = None
     held_out_labels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
-    range: tuple[float, float] | None = None  # the `data.range` that gives these pixels
+    plan: Plan | None = None  # how the pictures were converted, unless they needed no conversion
+
+
+def reader_of(like: DataInfo | None) -> int:
+    """Return the reader for a set that must be `like` an earlier one, or for a new set."""
+    return like.reader if like else READER

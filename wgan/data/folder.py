@@ -4,18 +4,17 @@ import json
 import unicodedata
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from wgan import UserError
 from wgan.config.schema import DataConfig
-from wgan.data.cache import cached
-from wgan.data.dataset import READER, DataInfo, Dataset
-from wgan.data.decode import MAX_PIXELS, SUFFIXES, decode, too_large
+from wgan.data.decode import FIRST_SUFFIXES, SUFFIXES, decode, too_large
+from wgan.data.other_formats import refuse_other_format
 from wgan.data.source import Item, Source, stamp
+from wgan.data.tiff import MAX_PIXELS
 
 # What archivers, NAS boxes and Windows leave in a folder. Names with a leading dot are skipped too.
 LITTER = {
@@ -28,51 +27,53 @@ Name = tuple[str, ...]  # the parts of a path below the root
 File = Path | zipfile.Path
 
 
-def load(config: DataConfig, like: DataInfo | None) -> Dataset:
-    root, reader = Path(str(config.root)).resolve(), like.reader if like else READER
-    with ExitStack() as opened:
-        if root.is_dir():
-            files: dict[Name, File] = {_name(p.relative_to(root).parts): p for p in _walk(root, ())}
-        elif root.is_file() and zipfile.is_zipfile(root):
-            files = _members(opened.enter_context(_open_zip(root)))
-        else:
-            raise UserError(
-                f"data.root: {root} is not a folder or a whole .zip. Give one that holds your "
-                "images. For a .npy or .npz, use data=array."
-            )
-        files = dict(sorted(files.items()))
-        images = {name: file for name, file in files.items() if _suffix(name) in SUFFIXES[reader]}
-        others = [
-            f for name, f in files.items() if name not in images and _suffix(name) not in TEXTS
-        ]
-        notes = []
-        if others:
-            notes.append(
-                f"WARNING: {len(others)} files in other formats are left out, such as {others[0]}."
-            )
-        if not images:
-            formats = "PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF, TGA or PNM"
-            raise UserError(
-                " ".join([f"data.root: no {formats} files in or below {root}.", *notes])
-            )
-        listed = files.get(("dataset.json",)) if reader > 1 else None
-        labels = _listed_labels(listed) if listed else None
-        if labels is None:
-            labels = {name: name[0] for name in images if len(name) > 1}
+@contextmanager
+def opened(config: DataConfig, reader: int) -> Iterator[Source]:
+    root = Path(str(config.root)).resolve()
+    if root.is_dir():
+        files: dict[Name, File] = {_name(p.relative_to(root).parts): p for p in _walk(root, ())}
+        yield _source(root, files, reader, config.channels)
+        return
+    if root.is_file():
+        refuse_other_format(root, b"")
+    if not (root.is_file() and zipfile.is_zipfile(root)):
+        raise UserError(
+            f"data.root: {root} is not a folder or a whole .zip. Give one that holds your "
+            "images. For a .npy or .npz, use data=array."
+        )
+    with _open_zip(root) as archive:
+        yield _source(root, _members(archive), reader, config.channels)
 
-        def items() -> Iterator[Item]:
-            if huge := "".join(f"\n  {file}" for file in images.values() if too_large(file)):
-                raise UserError(
-                    f"these have more than {MAX_PIXELS:,} pixels, the limit:{huge}\n"
-                    "Shrink or remove them."
-                )
-            for name, file in images.items():
-                yield Item(str(file), partial(decode, file, reader), labels.get(name))
 
-        on_disk = [*images.values(), listed] if root.is_dir() else [root]
-        stamps = [stamp(path) for path in on_disk if isinstance(path, Path)]
-        data = cached(Source(f"folder {root}", str(root), stamps, items), config, like)
-    return replace(data, notes=(*data.notes, *notes))
+def _source(root: Path, files: dict[Name, File], reader: int, asked: int | None) -> Source:
+    files, suffixes = dict(sorted(files.items())), SUFFIXES if reader > 1 else FIRST_SUFFIXES
+    images = {name: file for name, file in files.items() if _suffix(name) in suffixes}
+    others = [f for name, f in files.items() if name not in images and _suffix(name) not in TEXTS]
+    notes = []
+    if others:
+        notes.append(
+            f"WARNING: {len(others)} files in other formats are left out, such as {others[0]}."
+        )
+    if not images:
+        formats = "PNG, JPEG, WebP, AVIF, GIF, BMP, TIFF, TGA or PNM"
+        raise UserError(" ".join([f"data.root: no {formats} files in or below {root}.", *notes]))
+    listed = files.get(("dataset.json",)) if reader > 1 else None
+    labels = _listed_labels(listed) if listed else None
+    if labels is None:
+        labels = {name: name[0] for name in images if len(name) > 1}
+
+    def items() -> Iterator[Item]:
+        if huge := "".join(f"\n  {file}" for file in images.values() if too_large(file)):
+            raise UserError(
+                f"these have more than {MAX_PIXELS:,} pixels, the limit:{huge}\n"
+                "Shrink or remove them."
+            )
+        for name, file in images.items():
+            yield Item(str(file), partial(decode, file, reader, asked), labels.get(name))
+
+    on_disk = [*images.values(), listed] if root.is_dir() else [root]
+    stamps = [stamp(path) for path in on_disk if isinstance(path, Path)]
+    return Source(f"folder {root}", str(root), stamps, items, notes=notes)
 
 
 def _name(parts: Name) -> Name:

@@ -1,5 +1,6 @@
 """From the labels that a source gives to a set's classes."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,3 +30,9 @@ def find_classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[st
     named = all(label in range(len(names)) for label in found)
     classes = [names[label] if named else str(label) for label in found]
     return {"classes": classes, "labels": [numbers[label] for _, label in labels], "unlabelled": []}
+
+
+def class_numbers(classes: Sequence[str]) -> list[int] | None:
+    """Return the classes as numbers, if they all are different whole numbers."""
+    numbers = [int(name) for name in classes if re.fullmatch(r"-?[0-9]{1,18}", name)]
+    return numbers if len(set(numbers)) == len(classes) else None

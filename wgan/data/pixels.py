@@ -1,54 +1,66 @@
-"""Converts any picture to the uint8 pixels that a run trains on."""
+"""Converts one picture to the pixels that a run trains on: C×H×W, of 8 or 16 bits."""
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from wgan.data.decode import eight_bits
+from wgan.data.picture import Picture
+from wgan.data.plan import Plan
+from wgan.data.ranges import Ranges
+from wgan.data.survey import opaque_value
 
-Range = tuple[float, float]
-UNIT = (0.0, 1.0)
-
-
-def extremes(picture: np.ndarray) -> Range:
-    """Return a picture's lowest and highest value, ignoring any alpha channel."""
-    colours = picture[..., : 3 if picture.shape[2] > 2 else 1]
-    if not np.isfinite(picture).all():
-        raise ValueError("it holds NaN or infinity")
-    return float(colours.min()), float(colours.max())
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # as in Pillow
 
 
-def ranges_for(found: dict[str, Range], given: Range | None) -> dict[str, Range]:
-    """Return black and white for "floats" and for "integers", given their extremes in the set."""
-    if given:
-        return dict.fromkeys(found, given)
-    low, high = found.get("floats", (-1, -1))
-    ranges = {"floats": UNIT} if low >= 0 and high <= 1 else {}
-    if rest := {kind: span for kind, span in found.items() if kind not in ranges}:
-        ranges |= dict.fromkeys(rest, joined(*rest.values()))
-    return ranges
+def pixels_of(picture: Picture, plan: Plan) -> np.ndarray:
+    """Until the last line, the levels are uint8 for 8 bits, and floats in [0, 1] for 16."""
+    levels = _levels(picture.values, plan.ranges.get(picture.kind, ((0, 255),)), plan.bits)
+    alpha = None
+    if picture.alpha is not None:
+        alpha = _levels(picture.alpha, ((0, opaque_value(picture.alpha)),), plan.bits)
+        levels = levels if plan.opaque else _on_white(levels, alpha)
+    if levels.shape[2] > plan.bands:
+        levels = _grey(levels)
+    pixels = np.empty((plan.channels, *plan.size), levels.dtype)
+    pixels[: plan.bands] = _fitted(levels, plan.size)  # grey fills all three colours
+    if plan.opaque:
+        pixels[-1:] = (255 if plan.bits == 8 else 1) if alpha is None else _fitted(alpha, plan.size)
+    return pixels if plan.bits == 8 else np.rint(65535 * pixels.clip(0, 1)).astype(np.uint16)
 
 
-def joined(*spans: Range) -> Range:
-    return min(low for low, _ in spans), max(high for _, high in spans)
-
-
-def to_bytes(picture: np.ndarray, span: Range) -> np.ndarray:
-    low, high = span
-    levels = (picture.astype(np.float64) - low) / (high - low)
-    if picture.shape[2] in (2, 4):
-        alpha = picture[..., -1]  # opaque is 1, or fills the 8, 12 or 16 bits that are in use
-        levels[..., -1] = alpha / next((n for n in (1, 255, 4095) if alpha.max() <= n), 65535)
-    return np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
-
-
-def fitted(picture: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
-    """Resize uint8 H×W×C to cover `shape`, crop it to the centre, and return it as C×H×W."""
-    channels, height, width = shape
-    image = eight_bits(Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture))
-    image = ImageOps.fit(image if channels == 3 else image.convert("L"), (width, height))
-    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1)
-
-
-def cropped_share(picture: np.ndarray, shape: tuple[int, int, int]) -> float:
-    ratio = picture.shape[0] * shape[2] / (picture.shape[1] * shape[1])
+def cropped_share(picture: Picture, size: tuple[int, int]) -> float:
+    height, width, _ = picture.values.shape
+    ratio = height * size[1] / (width * size[0])
     return 1 - min(ratio, 1 / ratio)
+
+
+def _levels(values: np.ndarray, ranges: Ranges, bits: int) -> np.ndarray:
+    if bits == 8 and values.dtype == np.uint8:
+        return values
+    low, high = np.array(ranges, np.float64).T
+    unit = ((values - low) / (high - low)).clip(0, 1)
+    return np.rint(255 * unit).astype(np.uint8) if bits == 8 else unit.astype(np.float32)
+
+
+def _on_white(levels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    if levels.dtype != np.uint8:
+        return 1 - (1 - levels) * alpha
+    return (255 - ((255 - levels).astype(np.uint16) * alpha + 127) // 255).astype(np.uint8)
+
+
+def _grey(levels: np.ndarray) -> np.ndarray:
+    if levels.dtype != np.uint8:
+        return levels @ LUMA
+    return np.atleast_3d(np.asarray(Image.fromarray(levels).convert("L")))
+
+
+def _fitted(levels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize H×W×C to cover `size`, crop it to the centre, and return it as C×H×W."""
+
+    def fit(array: np.ndarray) -> np.ndarray:
+        return np.asarray(ImageOps.fit(Image.fromarray(array), size[::-1]))
+
+    if levels.shape[:2] == size:
+        return levels.transpose(2, 0, 1)
+    if levels.shape[2] == 3 and levels.dtype == np.uint8:  # the same result, in one call
+        return fit(levels).transpose(2, 0, 1)
+    return np.array([fit(channel) for channel in levels.transpose(2, 0, 1)])

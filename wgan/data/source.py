@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from wgan.data.decode import Picture
+from wgan.data.picture import Picture
 
 
 class Item(NamedTuple):
@@ -21,6 +21,8 @@ class Source:
     stamp: Any  # changes when the pictures do; None if that cannot be known
     items: Callable[[], Iterable[Item]]
     class_names: Sequence[str] = ()  # for labels that are numbers
+    notes: Sequence[str] = ()  # lines for the log
+    test: "Source | None" = None  # the held-out pictures that the same file holds
 
 
 def stamp(path: Path) -> list[Any]:

@@ -9,7 +9,10 @@ from torch import Tensor, nn
 
 from wgan.config.schema import LogConfig
 from wgan.data.dataset import Dataset
+from wgan.data.levels import to_levels, to_unit
+from wgan.data.load import PUBLISHED
 from wgan.data.mnist import SUBSET
+from wgan.data.picture import PHOTO_CHANNELS
 from wgan.metrics import formulas
 from wgan.metrics.classifier import load_classifier
 from wgan.metrics.pretrained import PretrainedFeatures, Unavailable
@@ -44,6 +47,7 @@ class Evaluator:
         self.digits = data.info.source in ("mnist", SUBSET)
         # This metric chooses best.pt. It never uses the test images, which give the reported score.
         self.criterion = "frechet_distance_train" if self.digits else "sliced_wasserstein"
+        self.are_photos = data.info.channels in PHOTO_CHANNELS
         self.missing: str | None = None  # why there are no metrics in pretrained features
         most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
         self.random = np.random.default_rng(0)
@@ -51,12 +55,19 @@ class Evaluator:
         # Scoring as many training images as samples shows what a perfect generator would get.
         self.others, real_samples = np.array_split(order, 2)
         self.patch_count = min(most, PATCH_SAMPLES, len(real_samples))
-        if data.held_out is not None:
+        # A user's held-out images must not change even which images the criterion uses.
+        if self.digits or data.info.source in PUBLISHED:
             self.others, real_samples = real_samples, order
         self.real_samples = real_samples[:most]
         self.count = len(self.real_samples)
         self.labels = self.labels_of(data.labels, self.real_samples)
-        self.patches = SlicedWasserstein(self.images(self.others[: self.patch_count]))
+        reference = self.images(self.others[: self.patch_count])
+        self.dtype = reference.dtype
+        self.patches = {"sliced_wasserstein": SlicedWasserstein(reference)}
+        if data.held_out is not None and not self.digits:  # this one needs no features
+            chosen = np.random.default_rng(0).permutation(len(data.held_out))[:PATCH_SAMPLES]
+            test = torch.from_numpy(data.held_out[chosen])
+            self.patches["sliced_wasserstein_test"] = SlicedWasserstein(test)
 
     @property
     def names(self) -> list[str]:
@@ -64,7 +75,8 @@ class Evaluator:
         distances = ["frechet_distance_train", "frechet_distance", "sliced_wasserstein"]
         shares = ["precision", "recall", "copy_share"]
         if not self.digits:
-            return [distances[2], *distances[:2], "kernel_distance", *shares]
+            in_features = [*distances[:2], "kernel_distance", *shares]
+            return [*self.patches, *(in_features if self.are_photos else [])]
         return [
             *distances,
             *shares,
@@ -80,7 +92,7 @@ class Evaluator:
         same every time.
         """
         samples = model.stream(self.count, 0, self.labels)
-        images = torch.cat([(batch * 255).round().byte() for batch in samples])
+        images = torch.cat([to_levels(batch, self.dtype) for batch in samples])
         found = self.metrics(images, final)
         real = self._real_patches | (
             self.features.real if "precision" in found and self.features else {}
@@ -88,9 +100,8 @@ class Evaluator:
         return found | {f"{name}_real": real[name] for name in found if name in real}
 
     def metrics(self, images: Tensor, final: bool = False) -> Metrics:
-        """Compute the metrics of uint8 images, N×C×H×W."""
-        patches = self.patches.features(images[: self.patch_count])
-        found = _distance("sliced_wasserstein", self.patches.distance, patches, final)
+        """Compute the metrics of images N×C×H×W that have the data's dtype."""
+        found = self._patch_distances(images[: self.patch_count], final)
         if (self.digits or final) and self.features:
             found |= self.features.metrics(images, final)
         return found
@@ -98,6 +109,10 @@ class Evaluator:
     @cached_property
     def features(self) -> "_FeatureMetrics | None":
         try:
+            if not self.are_photos:
+                raise Unavailable(
+                    f"those are for grey or colour, and not {self.data.info.channels} channels"
+                )
             network = (
                 load_classifier() if self.digits else PretrainedFeatures(self.log.feature_model)
             )
@@ -108,8 +123,13 @@ class Evaluator:
 
     @cached_property
     def _real_patches(self) -> Metrics:
-        images = self.images(self.real_samples[: self.patch_count])
-        return {"sliced_wasserstein": self.patches.distance(self.patches.features(images))}
+        return self._patch_distances(self.images(self.real_samples[: self.patch_count]), False)
+
+    def _patch_distances(self, images: Tensor, final: bool) -> Metrics:
+        found: Metrics = {}
+        for name, patches in self.patches.items():
+            found |= _distance(name, patches.distance, patches.features(images), final)
+        return found
 
     def images(self, indices: np.ndarray) -> Tensor:
         return torch.from_numpy(self.data.images[indices])
@@ -167,7 +187,9 @@ class _FeatureMetrics:
 
     @torch.no_grad()
     def _extract(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        outputs = [self.network(part.to(self.evaluator.device) / 255) for part in images.split(100)]
+        outputs = [
+            self.network(to_unit(part).to(self.evaluator.device)) for part in images.split(100)
+        ]
         features, logits = zip(*outputs, strict=True)
         return torch.cat(features).cpu(), None if logits[0] is None else torch.cat(logits).cpu()
 

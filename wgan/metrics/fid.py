@@ -11,6 +11,7 @@ from torch import Tensor
 
 from wgan import UserError
 from wgan.data.dataset import Dataset
+from wgan.data.levels import to_levels, to_unit
 from wgan.model import Model
 
 SAMPLES = 50_000
@@ -27,7 +28,8 @@ class _Images(torch.utils.data.Dataset[Tensor]):
         return len(self.images)
 
     def __getitem__(self, index: int) -> Tensor:
-        return torch.from_numpy(self.images[index].copy()).expand(3, -1, -1)
+        image = torch.from_numpy(self.images[index].copy())
+        return to_levels(to_unit(image), torch.uint8).expand(3, -1, -1)
 
 
 def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -> dict[str, float]:
@@ -55,7 +57,7 @@ def fid_and_kid(model: Model, data: Dataset, count: int, weights: Path | None) -
     # torch-fidelity takes no device, and uses the current GPU.
     with tempfile.TemporaryFile() as file, torch.cuda.device_of(model.weight):
         for batch in model.stream(count, 0, labels):
-            file.write((batch * 255).round().byte().numpy().tobytes())
+            file.write(to_levels(batch, torch.uint8).numpy().tobytes())
         file.flush()
         found = torch_fidelity.calculate_metrics(
             input1=_Images(np.memmap(file, np.uint8, "r", shape=(count, *data.info.shape))),

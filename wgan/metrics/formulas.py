@@ -1,10 +1,12 @@
-"""The formulas of the quality metrics. Features are N×F, and images are uint8, N×C×H×W."""
+"""The formulas of the quality metrics. Features are N×F, and images N×C×H×W of 8 or 16 bits."""
 
 from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from wgan.data.levels import to_unit
 
 NEIGHBOUR = 3
 CONFIDENT = 0.9
@@ -74,11 +76,11 @@ def copy_share(images: Tensor, training: np.ndarray, own: np.ndarray | None = No
     A copy is three times closer to one training image than to any other, or nearly equal to one.
     `own` has each image's own index in `training`, which is then skipped.
     """
-    queries = images.flatten(1) / 255
+    queries = to_unit(images.flatten(1))
     best = torch.full((len(queries), 2), torch.inf)
     step = max(1, min(CHUNK, 2**24 // queries.shape[1]))
     for start in range(0, len(training), step):
-        part = torch.from_numpy(training[start : start + step]).flatten(1) / 255
+        part = to_unit(torch.from_numpy(training[start : start + step]).flatten(1))
         distances = torch.cdist(queries, part)
         if own is not None:
             itself = torch.from_numpy(own - start)[:, None] == torch.arange(len(part))

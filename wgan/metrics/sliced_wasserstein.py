@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wgan.data.levels import to_unit
+
 PATCH = 7
 PATCHES = 2**14  # of each level, over all images
 DIRECTIONS = 64
@@ -21,7 +23,7 @@ PIXELS_PER_BATCH = 2**20
 
 class SlicedWasserstein:
     def __init__(self, reference: Tensor) -> None:
-        """`reference` holds uint8 images, N×C×H×W."""
+        """`reference` holds images of 8 or 16 bits, N×C×H×W."""
         self.each = max(8, PATCHES // len(reference))
         levels = self._patches(reference)
         self.statistics = [torch.std_mean(level, (0, 1, 3), keepdim=True) for level in levels]
@@ -52,7 +54,7 @@ class SlicedWasserstein:
         parts: list[list[Tensor]] = []
         for part in images.split(max(1, PIXELS_PER_BATCH // images[0].numel())):
             parts.append([])
-            for level in _pyramid(part / 255):
+            for level in _pyramid(to_unit(part)):
                 windows = level.unfold(2, PATCH, 1).unfold(3, PATCH, 1)
                 shape = (len(part), self.each)
                 rows, columns = (

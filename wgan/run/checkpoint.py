@@ -36,8 +36,13 @@ def _from_3(checkpoint: Checkpoint) -> None:
         optimizer["skips_unreached"] = True  # see `format_3`
 
 
+def _from_4(checkpoint: Checkpoint) -> None:
+    data, span = checkpoint["data"], checkpoint["config"]["data"].get("range")
+    data["units"] = span and (tuple(span),) * data["channels"]
+
+
 # Each migration turns a checkpoint of that format into one of the next, in place.
-MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3}
+MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
 FORMAT = len(MIGRATIONS) + 1
 
 

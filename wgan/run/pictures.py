@@ -9,18 +9,20 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from wgan.data.levels import to_levels
+from wgan.data.picture import PHOTO_CHANNELS
+
 GAP = 2
+PANELS_ACROSS = 4
 
 
 def to_bytes(images: Tensor) -> np.ndarray:
-    """Convert N×C×H×W, in [0, 1] or uint8, to uint8 N×H×W×C."""
-    if images.is_floating_point():
-        images = (images * 255).round().to(torch.uint8)
-    return images.permute(0, 2, 3, 1).contiguous().numpy()
+    """Convert N×C×H×W, in [0, 1], to uint8 N×H×W×C."""
+    return to_levels(images, torch.uint8).permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.ndarray:
-    """Arrange `count` images as one picture, H×W×C.
+    """Arrange `count` images as one grey or colour picture, H×W×C.
 
     It is filled row by row. Given `rows`, it is filled column by column, so that cycling classes
     get a row each.
@@ -36,10 +38,30 @@ def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.n
         row, column = divmod(i, rows)[::-1] if rows else divmod(i, columns)
         top, left = row * down + GAP, column * across + GAP
         canvas[top : top + height, left : left + width] = image
+    return _viewable(canvas)
+
+
+def panel_counts(channels: int) -> tuple[int, int]:
+    """Return the rows and columns of panels that show this many channels."""
+    rows = math.ceil(channels / PANELS_ACROSS)
+    return (1, 1) if channels in PHOTO_CHANNELS else (rows, math.ceil(channels / rows))
+
+
+def _viewable(picture: np.ndarray) -> np.ndarray:
+    """Show channels that are neither grey nor colour as grey panels, with white between them."""
+    height, width, channels = picture.shape
+    if channels in PHOTO_CHANNELS:
+        return picture
+    (rows, columns), down, across = panel_counts(channels), height + GAP, width + GAP
+    canvas = np.full((rows * down - GAP, columns * across - GAP, 1), 255, np.uint8)
+    for channel in range(channels):
+        top, left = channel // columns * down, channel % columns * across
+        canvas[top : top + height, left : left + width, 0] = picture[..., channel]
     return canvas
 
 
 def to_image(picture: np.ndarray) -> Image.Image:
+    picture = _viewable(picture)
     return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
 
 

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from wgan.data.dataset import Dataset
+from wgan.data.levels import to_unit
 from wgan.model import Model
-from wgan.run.pictures import grid
+from wgan.run.pictures import grid, panel_counts
 
 COLUMNS = 10
 ROWS = 10
@@ -18,12 +19,14 @@ MAX_SIDE = 1400  # roughly the most pixels along a grid's side
 
 class Previews:
     def __init__(self, model: Model, data: Dataset) -> None:
-        _, height, width = data.info.shape
+        channels, height, width = data.info.shape
+        down, across = panel_counts(channels)
+        height, width = down * height, across * width
         self.rows = min(len(model.classes) or ROWS, MAX_ROWS, math.ceil(MAX_SIDE / height))
         self.columns = min(COLUMNS, math.ceil(MAX_SIDE / width))
         self.count = self.rows * self.columns
         self.labels = torch.arange(self.count) % self.rows if model.classes else None
-        self.real_images = torch.from_numpy(data.images[self._examples(data)])
+        self.real_images = to_unit(torch.from_numpy(data.images[self._examples(data)]))
 
     def real(self) -> np.ndarray:
         return grid([self.real_images], self.count, self.rows)
@@ -36,7 +39,7 @@ class Previews:
         labels = None if self.labels is None else self.labels[: self.columns]
         fake = torch.cat(list(model.stream(self.columns, 0, labels)))
         rows: list[Tensor] = []
-        for images in self.real_images[: self.columns] / 255, fake:
+        for images in self.real_images[: self.columns], fake:
             gradient = model.critic_gradient(images, labels)
             largest = gradient.abs().amax((1, 2, 3), keepdim=True).clamp(min=1e-30)
             rows += [images, 0.5 + gradient / largest / 2]

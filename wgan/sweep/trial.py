@@ -73,7 +73,8 @@ def _objective(summary: dict[str, Any], config: DictConfig) -> float | None:
     if summary["status"] != "finished" or summary.get("collapsed"):
         return math.inf
     # Every trial returns the same metric, whether or not its download worked.
-    has_features = config.data.name == "mnist" or find_spec("transformers")
+    are_photos = summary.get("channels", 3) in (1, 3)
+    has_features = config.data.name == "mnist" or (are_photos and find_spec("transformers"))
     name = "frechet_distance_train" if has_features else "sliced_wasserstein"
     if name not in summary["quality"] and hooks.is_search(HydraConfig.get()):
         sys.exit(

@@ -1,0 +1,75 @@
+"""The lines of the log that say what was made of a set's pictures."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from wgan import UserError
+from wgan.config.schema import DataConfig
+from wgan.data.labels import class_numbers
+from wgan.data.plan import Plan, channels_text
+from wgan.data.ranges import UNIT, as_typed
+from wgan.data.survey import Group
+
+MUCH_CROPPED = 0.2
+MAX_LISTED = 20
+
+
+def unreadable(index: dict[str, Any], config: DataConfig) -> list[str]:
+    """Refuse a set with unreadable pictures, or with `data.skip_corrupt` return a warning."""
+    corrupt, count = index["corrupt"], index["count"]
+    listed = "".join(f"\n  {line}" for line in corrupt[:MAX_LISTED])
+    listed += f"\n  and {len(corrupt) - MAX_LISTED:,} more" if corrupt[MAX_LISTED:] else ""
+    if corrupt and not (count and config.skip_corrupt):
+        raise UserError(
+            f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"
+            "Repair or remove them, or continue without them: data.skip_corrupt=true."
+        )
+    return [f"WARNING: skipped {len(corrupt)} unreadable images:{listed}"] if corrupt else []
+
+
+def describe(
+    images: np.ndarray, plan: Plan, index: dict[str, Any], config: DataConfig
+) -> Iterator[str]:
+    """`index` is that of the set's entry in the cache."""
+    yield from unreadable(index, config)
+    groups = [Group(*group) for group in index["groups"]]
+    for kind, ranges in plan.ranges.items():
+        which = "floats" if kind == "floats" else "more than 8 bits"
+        outside = sum(group.count_outside for group in groups if group.kind == kind)
+        clipped = f"; {outside:,} values outside are clipped" if ranges == UNIT and outside else ""
+        yield f"For {which}, black and white are {as_typed(ranges)} (data.range){clipped}"
+    if index["cropped"] > MUCH_CROPPED:
+        yield (
+            f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures. "
+            "data.size=[height,width] can keep their shape."
+        )
+    for name in index["unlabelled"]:
+        yield f"There are no classes, since some images have no label, such as {name}"
+    if classes := index["classes"]:
+        yield f"Classes{'' if class_numbers(classes) else ', from 0'}: {', '.join(classes)}"
+    if config.channels is None and plan.channels != 3:
+        yield f"The images have {channels_text(plan.channels)}"
+    if not plan.opaque and any(group.opaque for group in groups):
+        from_array = config.channels and config.name != "folder"
+        keep = "data.channels=4 keeps it"
+        keep = "If it is data, set data.channels=null" if from_array else keep
+        yield f"Transparency is laid on white. {keep}"
+    yield from _flatness(images, plan)
+
+
+def _flatness(images: np.ndarray, plan: Plan) -> Iterator[str]:
+    """Warn of pictures, or of a measured channel, that use little of their range."""
+    look = images[:: max(1, len(images) // 100)] // (257 if plan.bits == 16 else 1)
+    shared = all(len(ranges) == 1 for ranges in plan.ranges.values())
+    parts = {"the pictures are": look}
+    if shared and plan.bands not in (1, 3):
+        parts = {f"channel {i} is": look[:, i] for i in range(plan.bands)}
+    for subject, part in parts.items():
+        if part.max() <= 16 or part.min() >= 239:
+            yield (
+                f"WARNING: {subject} nearly {'black' if part.max() <= 16 else 'white'}, from "
+                f"{part.min()} to {part.max()} of 255. Check data.range; "
+                "8-bit images are taken as they are."
+            )
