@@ -23,7 +23,7 @@ from tests import fork_server
 from wgan.checks.probe import run_probes
 from wgan.config import parse
 from wgan.config.command import Command
-from wgan.config.findings import ProbeResult, apply_findings
+from wgan.config.findings import DataResult, ProbeResult, apply_findings
 from wgan.config.job import Job
 from wgan.config.request import Request
 from wgan.config.resolve import resolve
@@ -105,7 +105,7 @@ def probed(*overrides):
     # As a sweep's trial, which may have keys without effect.
     job = resolve(replace(Request.of(Command.of(arguments(*overrides))), swept=()))
     probe = run_probes(job, subset().info)
-    return Probed(replace(job, config=apply_findings(job, None, probe)[0]), probe)
+    return Probed(replace(job, config=apply_findings(job, DataResult(), probe)[0]), probe)
 
 
 def gan_of(*overrides):

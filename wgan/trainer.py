@@ -55,9 +55,7 @@ class Trainer:
         info = self.data.info
         # All ranks take rank 0's result, because different CPUs round differently.
         self.probe = probe or self.context.broadcast(run_probes(job, info), 0)
-        config, findings = apply_findings(
-            job, self.data.plan and self.data.plan.range_key, self.probe
-        )
+        config, findings = apply_findings(job, self.data.findings, self.probe)
         require_sample_per_device(config, self.probe, layout.count)
         self.config = config
         self.notes = [*job.notes, *self.data.notes, *findings]

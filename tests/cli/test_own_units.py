@@ -11,8 +11,9 @@ from PIL import Image
 
 import wgan as package
 from tests.data.samples import fields
-from tests.harness import config_of, events, gap, last, pictures, slow, state, summary
+from tests.harness import config_of, events, gap, job_of, last, pictures, slow, state, summary
 from wgan.sweep.trial import _objective
+from wgan.trainer import Trainer
 
 SMALL = ("data=array", "data.root=a.npz", "data.size=16")
 SMALL += ("model.generator.filters=4", "model.critic.filters=4")
@@ -71,6 +72,23 @@ def test_only_cifar10_is_mirrored_unasked():
             augment = config_of(f"data={data}", "data.root=x", *recipe).train.augment
             assert ("flip" in augment) == (data == "cifar10")
     assert not config_of("data=cifar10", "experiment=digits").train.augment
+
+
+@pytest.mark.parametrize(
+    ("images", "words", "expected"),
+    [
+        (pictures(), (), ["color", "shift"]),
+        (fields(1), (), ["color", "shift"]),
+        (fields(3) * 2 - 1, (), ["color", "shift"]),
+        (fields(1) * 40, (), ["shift"]),
+        (fields(2), (), ["shift"]),
+        (fields(3) * 900, (), ["shift"]),
+        (fields(2), ("train.augment=[color]",), ["color"]),
+    ],
+)
+def test_measurements_get_no_colour_augmentation_unasked(images, words, expected):
+    np.savez("a.npz", images)
+    assert list(Trainer(job_of(*SMALL, *words)).config.train.augment) == expected
 
 
 @pytest.fixture

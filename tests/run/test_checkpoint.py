@@ -26,7 +26,8 @@ def test_the_disk_holds_a_bounded_number(train):
 
 
 @pytest.mark.parametrize(
-    ("version", "factor", "settle"), [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5), (4, 0.3, 0.5)]
+    ("version", "factor", "settle"),
+    [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5), (4, 0.3, 0.5), (5, 0.3, 0.5)],
 )
 def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     """Each fixture is from its format's first release, and must never be written again."""
@@ -37,7 +38,8 @@ def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     assert result.status == 0, result.output
     train = last("run")["config"]["train"]
     assert (train["generator_lr_factor"], train["settle"]) == (factor, settle)
-    assert summary("run")["iteration"] == 5 and last("run")["config"]["compile"] is False
+    assert summary("run")["iteration"] == 5
+    assert last("run")["config"]["compile"] == (version > 4 and "auto")
     assert last("run")["optimizers"]["generator"]["moments"][0]["step"] == 5
 
 

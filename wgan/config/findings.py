@@ -2,13 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from wgan import UserError
 from wgan.config.job import Job
-from wgan.config.schema import Config, DataConfig, ModelConfig, ParallelConfig
+from wgan.config.schema import Config, DataConfig, ModelConfig, ParallelConfig, TrainConfig
 
 Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class DataResult:
+    """What loading the data has found out. The defaults are for 8-bit photographs."""
+
+    range: Range | tuple[Range, ...] | None = None  # the `data.range` that gives these pixels
+    is_photo: bool = True  # grey or colour pictures, and not measurements
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,13 @@ class ProbeResult:
     uncapturable: str | None = None  # why a graph cannot replay them, if the run wants one
 
 
-def apply_findings(job: Job, data_range: Any, probe: ProbeResult) -> tuple[Config, list[str]]:
+def apply_findings(job: Job, found: DataResult, probe: ProbeResult) -> tuple[Config, list[str]]:
     """Return the config that the run trains with, and lines for the log."""
     model, notes = _with_pixel_range(job, probe.pixel_range)
-    data, parallel = _with_data_range(job, data_range), _with_slice_size(job, probe)
-    return job.config.replace(model=model, data=data, parallel=parallel), notes
+    train, more_notes = _with_augmentation(job, found)
+    data, parallel = _with_data_range(job, found), _with_slice_size(job, probe)
+    config = job.config.replace(model=model, train=train, data=data, parallel=parallel)
+    return config, notes + more_notes
 
 
 def slice_size(batch: int) -> int:
@@ -64,11 +73,27 @@ def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[
     return model, [f"Real images get {setting}, since {fact}"]
 
 
-def _with_data_range(job: Job, found: Any) -> DataConfig:
+def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[str]]:
+    """`color` hides an image's level and contrast from the critic, and measurements need those."""
+    train = job.config.train
+    if (
+        found.is_photo
+        or job.saved
+        or "train.augment" in job.explicit
+        or "color" not in train.augment
+    ):
+        return train, []
+    kept = tuple(kind for kind in train.augment if kind != "color")
+    note = f"train.augment is [{','.join(kept)}], without color, since the data are no photographs"
+    return train.replace(augment=kept), [note]
+
+
+def _with_data_range(job: Job, found: DataResult) -> DataConfig:
     data = job.config.data
-    if data.range and not found and "data.range" in job.explicit:
+    if data.range and not found.range and "data.range" in job.explicit:
         raise UserError("data.range has no effect: these images have 8 bits. Leave it out.")
-    return data.replace(range=data.range or (None if found == (0, 1) else found))
+    # [0, 1] is not saved, so that the run's config also suits data in other units.
+    return data.replace(range=data.range or (None if found.range == (0, 1) else found.range))
 
 
 def _with_slice_size(job: Job, probe: ProbeResult) -> ParallelConfig:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wgan.config.findings import DataResult
 from wgan.data.plan import Plan
 from wgan.data.ranges import Ranges
 
@@ -42,6 +43,10 @@ class Dataset:
     held_out_labels: np.ndarray | None = None
     notes: tuple[str, ...] = ()
     plan: Plan | None = None  # how the pictures were converted, unless they needed no conversion
+
+    @property
+    def findings(self) -> DataResult:
+        return self.plan.findings if self.plan else DataResult()
 
 
 def reader_of(like: DataInfo | None) -> int:

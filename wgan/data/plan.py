@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from wgan import UserError
+from wgan.config.findings import DataResult
 from wgan.config.schema import DataConfig
 from wgan.data.picture import PHOTO_CHANNELS
-from wgan.data.ranges import UNIT, Range, Ranges, as_ranges, find_ranges
+from wgan.data.ranges import UNIT, Ranges, as_ranges, find_ranges
 from wgan.data.survey import Group
 
 
@@ -30,18 +31,16 @@ class Plan:
         return ranges and ranges * (self.bands // len(ranges)) + alpha
 
     @property
-    def is_photo(self) -> bool:
-        """Whether these are grey or colour pictures, and not measurements."""
-        shared = all(len(ranges) == 1 for ranges in self.ranges.values())
-        plain = all(ranges == UNIT for ranges in self.ranges.values())
-        return not self.opaque and {1: plain, 3: shared}.get(self.bands, False)
-
-    @property
-    def range_key(self) -> Range | Ranges | None:
-        """The value of `data.range` that gives these pixels, if one does."""
+    def findings(self) -> DataResult:
         found = set(self.ranges.values())
-        ranges = found.pop() if len(found) == 1 else None
-        return ranges[0] if ranges and len(ranges) == 1 else ranges
+        # Grey with a range of its own, or colour with several, holds measurements.
+        plain = {1: found <= {UNIT}, 3: all(len(ranges) == 1 for ranges in found)}
+        # An earlier reader made 8-bit photographs of everything, and its sweeps go on so.
+        is_photo = self.channels in plain and (plain[self.channels] or self.bits == 8)
+        if len(found) != 1:
+            return DataResult(None, is_photo)
+        (ranges,) = found
+        return DataResult(ranges[0] if len(ranges) == 1 else ranges, is_photo)
 
     def for_held_out(self) -> "Plan":
         """Return the plan for held-out pictures, which may have the same values in another type."""

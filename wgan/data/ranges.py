@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from wgan import UserError
+from wgan.config.findings import Range
 from wgan.data.survey import Group, ends_of
 
-Range = tuple[float, float]
 Ranges = tuple[Range, ...]  # one that all channels share, or one for each
 UNIT: Ranges = ((0.0, 1.0),)
 # Resizing leaves a few floats outside [0, 1].
