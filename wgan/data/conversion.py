@@ -1,4 +1,4 @@
-"""One pass over a source, on all cores: it surveys the pictures, and writes their pixels."""
+"""One pass over a source: it surveys the pictures, and writes their pixels."""
 
 import hashlib
 from collections import deque
@@ -20,6 +20,7 @@ from wgan.system.machine import usable_cores
 
 # A thread takes several small pictures at a time, since handing it one costs as much as the work.
 TASK_VALUES, TASK_PICTURES = 2**16, 32
+SMALL_STEP = 8  # pictures count as small if a task takes this many
 
 
 @dataclass
@@ -48,13 +49,15 @@ def convert(
             plan = choose(first[0])
             step = max(1, min(TASK_PICTURES, TASK_VALUES // item.read().values.size))
             break
+    # Small pictures spend their time in Python, where threads only hinder each other.
+    threads = usable_cores() if step < SMALL_STEP or source.reads_files else 1
     items = chain(ahead, items)
     tasks = iter(lambda: list(islice(items, step)), [])
     whole, digest = Outcome(plan=plan), hashlib.sha256()
     with tqdm(desc="Decoding", unit=" images", delay=0.5, disable=None) as bar:
         if bar.disable:  # without a terminal, say it once
             console.err.info(f"Decoding {source.title}")
-        for part, content in _in_threads(lambda task: _task(task, plan, size), tasks):
+        for part, content in _in_threads(lambda task: _task(task, plan, size), tasks, threads):
             file.write(content)
             digest.update(content)
             whole.groups = merged(whole.groups + part.groups)
@@ -89,13 +92,13 @@ def _task(items: list[Item], plan: Plan | None, size: tuple[int, int]) -> tuple[
 
 
 def _in_threads(
-    function: Callable[[list[Item]], Any], tasks: Iterator[list[Item]]
+    function: Callable[[list[Item]], Any], tasks: Iterator[list[Item]], threads: int
 ) -> Iterator[Any]:
     """Map in threads, in order, with only a few tasks in flight. Pillow releases the GIL."""
     waiting: deque[Future[Any]] = deque()
-    with ThreadPoolExecutor(cores := usable_cores()) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         for task in tasks:
             waiting.append(pool.submit(function, task))
-            if len(waiting) > 4 * cores:
+            if len(waiting) > 4 * threads:
                 yield waiting.popleft().result()
         yield from (result.result() for result in waiting)

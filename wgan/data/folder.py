@@ -73,7 +73,7 @@ def _source(root: Path, files: dict[Name, File], reader: int, asked: int | None)
 
     on_disk = [*images.values(), listed] if root.is_dir() else [root]
     stamps = [stamp(path) for path in on_disk if isinstance(path, Path)]
-    return Source(f"folder {root}", str(root), stamps, items, notes=notes)
+    return Source(f"folder {root}", str(root), stamps, items, reads_files=True, notes=notes)
 
 
 def _name(parts: Name) -> Name:

@@ -21,6 +21,7 @@ class Source:
     stamp: Any  # changes when the pictures do; None if that cannot be known
     items: Callable[[], Iterable[Item]]
     class_names: Sequence[str] = ()  # for labels that are numbers
+    reads_files: bool = False  # whether `Item.read` waits for a disk
     notes: Sequence[str] = ()  # lines for the log
     test: "Source | None" = None  # the held-out pictures that the same file holds
 
