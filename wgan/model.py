@@ -51,7 +51,8 @@ class Labels(nn.Module):
             )
         matches = labels[:, None] == self.numbers.to(labels.device)
         known = matches.any(1)
-        if not torch.compiler.is_exporting() and not known.all():
+        has_values = not (torch.compiler.is_exporting() or labels.is_meta)
+        if has_values and not known.all():
             raise UserError(
                 f"there is no class {labels[~known][0].item()}. "
                 f"The labels are {', '.join(map(str, self.numbers.tolist()))}."

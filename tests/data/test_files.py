@@ -116,9 +116,10 @@ def test_held_out_pictures_get_the_training_sets_ranges():
     assert np.allclose(data.held_out / 65535, (2 * train / 10).clip(0, 1), atol=5e-3)
     for test in "test.npy", "a.npz":
         assert np.array_equal(load("train.npy", f"data.test_root={test}").held_out, data.held_out)
-    np.save("test.npy", fields(3))
-    with pytest.raises(UserError, match=r"data\.test_root: .* has 3 channels"):
-        load("train.npy", "data.test_root=test.npy")
+    for other, message in (fields(3), "3 channels of floats"), (train.astype(int), "of integers"):
+        np.save("test.npy", other)
+        with pytest.raises(UserError, match=rf"data\.test_root: .*{message}"):
+            load("train.npy", "data.test_root=test.npy")
 
 
 def test_held_out_pictures_change_only_their_own_scores(train, wgan):

@@ -54,10 +54,11 @@ def test_other_data_brings_the_photo_recipe(data):
         return config.model, config.train, config.loss
 
     own = (*f"data={data}".split(), "data.root=somewhere", "data.channels=1")
-    assert recipe(*own) == recipe("experiment=photos") != recipe()
+    flips = ["train.augment=[flip,color,shift]"] if data == "cifar10" else []
+    assert recipe(*own) == recipe("experiment=photos", *flips) != recipe()
     assert recipe(*own, "experiment=digits") == recipe()
     model, train, loss = recipe(*own, "model=wide", "loss=r1")
-    assert "Wide" in model.generator["_target_"] and "flip" in train.augment and loss.name == "r1"
+    assert "Wide" in model.generator["_target_"] and "shift" in train.augment and loss.name == "r1"
 
 
 @pytest.mark.slow

@@ -43,8 +43,8 @@ def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset
 
 def held_out(source: Source, config: DataConfig, training: Dataset) -> tuple[np.ndarray, list[str]]:
     """Return a source's images, converted as the training set's were, and lines for the log."""
-    assert training.plan
-    plan = training.plan.for_held_out()
+    plan = training.plan
+    assert plan
 
     def checked(groups: list[Group]) -> Plan:
         if wrong := next((group for group in groups if not plan.suits(group)), None):

@@ -43,13 +43,10 @@ def decode(path: Path | zipfile.Path, reader: int, asked: int | None) -> Picture
     if reader > 2 and image.format == "PPM" and (picture := _deep_pnm(image, content)):
         return picture
     image.load()
-    if reader == 1:
-        deep = is_deep(image)
-        return (
-            of_channels(_top_byte(image), False, orientation_of(image)) if deep else of_image(image)
-        )
+    if reader == 1 and is_deep(image):
+        return of_channels(_top_byte(image), False, orientation_of(image))
     # Pillow cuts 16-bit colour to its top byte. Byte 24 of a PNG is its bit depth.
-    if image.format == "PNG" and content[24] == 16:
+    if reader > 1 and image.format == "PNG" and content[24] == 16:
         import imagecodecs
 
         array = np.atleast_3d(imagecodecs.png_decode(content))

@@ -1,7 +1,7 @@
 """Decides what a set's pictures are converted to: their channels, depth and ranges."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from wgan import UserError
 from wgan.config.findings import DataResult
@@ -41,11 +41,6 @@ class Plan:
             return DataResult(None, is_photo)
         (ranges,) = found
         return DataResult(ranges[0] if len(ranges) == 1 else ranges, is_photo)
-
-    def for_held_out(self) -> "Plan":
-        """Return the plan for held-out pictures, which may have the same values in another type."""
-        ranges = dict.fromkeys(("floats", "integers"), next(iter(self.ranges.values()), UNIT))
-        return replace(self, ranges=ranges | self.ranges) if self.ranges else self
 
     def suits(self, group: Group) -> bool:
         converts = {group.channels, self.bands} <= set(PHOTO_CHANNELS)

@@ -28,7 +28,7 @@ def survey(name: str, picture: Picture) -> Group:
         return Group("bytes", channels, name, opaque, [], 0, 0)
     rows = np.ascontiguousarray(picture.values.transpose(2, 0, 1)).reshape(channels, -1)
     ends = ends_of(rows)
-    if not np.isfinite(ends).all() or (opaque and not np.isfinite(picture.alpha).all()):  # type: ignore[arg-type]
+    if not all(part is None or np.isfinite(part).all() for part in (ends, picture.alpha)):
         raise ValueError("it holds NaN or infinity")
     outside = int(np.count_nonzero(rows < 0) + np.count_nonzero(rows > 1))
     return Group(picture.kind, channels, name, opaque, ends.tolist(), outside, rows.size)
