@@ -26,6 +26,8 @@ def load(root, *overrides, name="array"):
         "x_train y_train",
         "X_train Y_train",
         "X y",
+        "images label",
+        "x_train y",
         "data labels",
         "arr_0 arr_1",
         "train_images train_labels",
@@ -133,11 +135,13 @@ def test_held_out_pictures_change_only_their_own_scores(train, wgan):
     first, second = (summary(run)["quality"] for run in runs)
     assert first["sliced_wasserstein_test"] != second["sliced_wasserstein_test"]
     assert summary(plain)["quality"].items() <= first.items()
+    assert f"{first['sliced_wasserstein_test']:.2f}" in (runs[0] / "train.log").read_text()
     assert gap(state(plain), state(runs[0])) == 0
     assert last(runs[0])["config"]["data"]["test_root"] == str(Path("test1").resolve())
 
     Path("test1").rename("moved")
     assert "--test-root" in wgan("evaluate", runs[0]).output
+    assert wgan("evaluate", runs[0], "--test-root", "").status == 0
     assert "sliced_wasserstein_test" in wgan("evaluate", runs[0], "--test-root", "moved").output
 
 
@@ -147,3 +151,24 @@ def test_held_out_pictures_may_not_lie_among_the_others(refused):
         "overlap", "train", *arguments("data=folder", "data.root=all", "data.test_root=all/test")
     )
     refused("test images of its own", "train", *arguments("data.test_root=all"))
+
+
+@pytest.mark.parametrize(
+    ("extra", "note"),
+    [
+        ({"y": np.arange(16)}, "`y` has the shape (16,)"),
+        ({"y": LABELS.astype(object)}, "`y` holds Python objects"),
+        ({"x_test": GREY / 255}, "1 channel of floats"),
+        ({"x_test": GREY[:0]}, "shape (0, 16, 16)"),
+    ],
+)
+def test_an_array_that_nobody_has_asked_for_does_not_stop_the_run(extra, note):
+    np.savez("a.npz", images=GREY, **extra)
+    data = load("a.npz")
+    assert data.labels is None and data.held_out is None and note in data.notes[-1]
+
+
+@pytest.mark.parametrize(("train", "test"), [(GREY / 255, GREY * 1.0), (GREY * 1.0, GREY / 255)])
+def test_held_out_pictures_in_other_units_get_a_warning(train, test):
+    np.savez("a.npz", x_train=train, x_test=test)
+    assert "same units" in load("a.npz").notes[-1]

@@ -91,7 +91,7 @@ def test_an_array_is_not_read_into_memory(monkeypatch, name):
         ({"images": np.zeros((5, 785))}, r"shape \(5, 785\)"),
         ({"images": np.zeros((5, 17, 20, 20))}, "1 to 16 channels"),
         ({"images": PICTURES[0]}, r"shape \(20, 24, 3\)"),
-        ({"images": PICTURES, "labels": LABELS[1:]}, "12 images, but labels of shape"),
+        ({"images": PICTURES, "labels": LABELS[1:]}, r"`labels` has the shape \(11,\)"),
         ({"images": np.full((5, 20, 20), np.nan)}, "NaN"),
         ({"images": np.full((5, 20, 20), 7.0)}, "are alike"),
     ],

@@ -236,3 +236,25 @@ def test_a_deep_pnm_keeps_its_values(magic, channels, most):
     content = values.tobytes() if magic > "P4" else " ".join(map(str, values.flat)).encode()
     Path("a.pnm").write_bytes(f"{magic}\n# a comment\n16 16\n{most}\n".encode() + content)
     assert abs(in_units(load_folder())[0] - values.transpose(2, 0, 1)).max() < 0.01
+
+
+@pytest.mark.parametrize("shape", [(4, 16, 16), (1, 6, 16, 16)])
+def test_a_tiff_that_tifffile_tags_by_itself_keeps_its_bands(shape):
+    """It calls a fourth band transparency, whatever that holds."""
+    bands = np.random.default_rng(0).normal(0, 10, shape).astype(np.float32)
+    tifffile.imwrite("a.tif", bands, **({"photometric": "rgb"} if shape[0] == 4 else {}))
+    assert abs(in_units(load_folder(f"data.channels={shape[-3]}")) - bands).max() < 0.01
+
+
+@pytest.mark.parametrize("shape", [(20, 32, 32), (32, 32, 20)])
+def test_a_tiff_with_too_many_bands_is_refused(shape):
+    tifffile.imwrite("a.tif", np.zeros(shape, np.uint16))
+    with pytest.raises(UserError, match="20 channels, and the limit is 16"):
+        load_folder()
+
+
+@pytest.mark.parametrize("channels", [2, 3])
+def test_a_faint_channel_among_floats_in_0_and_1_gets_a_warning(channels):
+    array = fields(channels)
+    array[:, 1] /= 1000
+    assert "channel 1 is nearly black. Give data.range" in load(array).notes[-1]

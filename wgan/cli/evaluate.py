@@ -37,8 +37,8 @@ def main(
     source = schema.DataConfig.model_validate(saved["config"]["data"])
     if source.target and not trust:
         classes.require_trust({"data._target_": source.target}, run, "--trust")
-    if test_root:
-        source = source.replace(test_root=str(Path(test_root).expanduser()))
+    if test_root is not None:
+        source = source.replace(test_root=str(Path(test_root).expanduser()) if test_root else None)
     data = _data(model, source, data_root)
     log = schema.LogConfig.model_validate(saved["config"]["log"], extra="ignore")
     standard = {}
@@ -72,12 +72,13 @@ def main(
 
 def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
     advice = "" if root else "If the run's data has moved, give --data-root."
-    advice += " Held-out pictures have --test-root." if source.test_root else ""
     try:
         data = load_data(
             source.replace(root=str(Path(root).expanduser())) if root else source, model.data
         )
     except UserError as error:
+        if str(error).startswith("data.test_root"):
+            advice = "Here that key is --test-root PATH, or --test-root '' for none."
         raise UserError(f"{error} {advice}") from None
     if data.info.fingerprint != model.data.fingerprint:
         if root is None:

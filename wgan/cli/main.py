@@ -111,7 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = on_a_run("evaluate", "print quality metrics", device="auto")
     evaluate.add_argument("--json", dest="as_json", action="store_true", help="print them as JSON")
     evaluate.add_argument("--data-root", help="where the run's data is now, if it has moved")
-    evaluate.add_argument("--test-root", help="held-out pictures, in place of data.test_root")
+    evaluate.add_argument(
+        "--test-root", help="held-out pictures, in place of data.test_root; '': none"
+    )
     evaluate.add_argument(
         "--count",
         type=_whole,

@@ -84,7 +84,7 @@ def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[s
     ):
         return train, []
     kept = tuple(kind for kind in train.augment if kind != "color")
-    note = f"train.augment is [{','.join(kept)}], without color, since the data are no photographs"
+    note = f"train.augment is [{','.join(kept)}], without color, since the data are not photographs"
     return train.replace(augment=kept), [note]
 
 

@@ -15,15 +15,9 @@ from wgan.data.numpy_file import NumpyFile
 from wgan.data.picture import of_array
 from wgan.data.source import Item, Source, stamp
 
-# The usual names in a .npz, in lower case: for each name of the images, those of their labels.
-NAMES = {
-    "images": ("labels", "y"),
-    "x_train": ("y_train", "labels"),
-    "train_images": ("train_labels", "labels"),
-    "x": ("y", "labels"),
-    "data": ("labels", "label", "target", "y"),
-    "arr_0": ("arr_1",),
-}
+# The usual names in a .npz, in lower case.
+IMAGE_NAMES = ("images", "x_train", "train_images", "x", "data", "arr_0")
+LABEL_NAMES = ("labels", "y_train", "train_labels", "label", "y", "target", "arr_1")
 TEST_NAMES = ("x_test", "test_images")
 MIN_SIDE = 5
 
@@ -35,11 +29,16 @@ def opened(config: DataConfig, reader: int) -> Iterator[Source]:
         raise UserError(f"data.root: {path} is not a file. Give a .npy or a .npz.")
     file = NumpyFile(path)
     images = _images_name(file)
-    labels = _find(file, NAMES.get(images.lower(), ()) if reader > 2 else ["labels"])
+    labels, notes = _find(file, LABEL_NAMES if reader > 2 else LABEL_NAMES[:1]), []
+    if labels and (problem := _unusable(file, labels, images)):
+        if labels == "labels":
+            raise UserError(f"in {path}, {problem}.")
+        labels, notes = None, [f"There are no classes, since {problem}"]  # it may be a coordinate
     source = _source(file, images, labels, config.channels)
+    source = replace(source, notes=[*source.notes, *notes])
     test = _find(file, TEST_NAMES) if reader > 2 else None
     if test and test != images:
-        source = replace(source, test=_source(file, test, None, config.channels, test))
+        source = replace(source, test=partial(_source, file, test, None, config.channels, test))
     yield source
 
 
@@ -51,7 +50,7 @@ def _images_name(file: NumpyFile) -> str:
     shapes = file.shapes
     if len(shapes) == 1 or "images" in shapes:
         return "images" if "images" in shapes else next(iter(shapes))
-    found = [name for name in shapes if name.lower() in NAMES]
+    found = [name for name in shapes if name.lower() in IMAGE_NAMES]
     if found == ["arr_0"] and (len(shapes) > 2 or len(shapes.get("arr_1", ())) > 2):
         found = []  # unnamed arrays are clear only as images and then their labels
     found = found or [name for name in shapes if name.lower() in TEST_NAMES]
@@ -89,22 +88,29 @@ def _source(
         )
 
     def items() -> Iterator[Item]:
-        labels = _labels(file, labels_name, shape[0]) if labels_name else [None] * shape[0]
+        labels = _labels(file, labels_name) if labels_name else [None] * shape[0]
         for i, image in enumerate(file.rows(name)):
             yield Item(f"image {i}", partial(of_array, image.reshape(one), asked), labels[i])
 
     return Source(f"array {where}", where, stamp(file.path), items, notes=notes)
 
 
-def _labels(file: NumpyFile, name: str, count: int) -> np.ndarray:
-    if file.dtypes[name].hasobject:
-        raise UserError(
-            f"the labels in {file.path} are Python objects, and pickles are not read. "
-            "Save them as labels.astype(int) or labels.astype(str)."
+def _unusable(file: NumpyFile, labels: str, images: str) -> str | None:
+    """Return why an array cannot be the images' labels."""
+    if file.dtypes[labels].hasobject:
+        return (
+            f"`{labels}` holds Python objects, and pickles are not read. "
+            f"Save it as {labels}.astype(int) or {labels}.astype(str)"
         )
+    if (file.shapes[labels] or (1,))[:1] != file.shapes[images][:1]:
+        return (
+            f"`{labels}` has the shape {file.shapes[labels]}, and `{images}` {file.shapes[images]}"
+        )
+    return None
+
+
+def _labels(file: NumpyFile, name: str) -> np.ndarray:
     labels = np.atleast_1d(file.whole(name))
-    if len(labels) != count:
-        raise UserError(f"{file.path} has {count:,} images, but labels of shape {labels.shape}.")
     if labels.ndim == 2 and labels.shape[1] > 1:
         one_hot = ((labels == 1).sum(1) == 1).all() and ((labels == 0) | (labels == 1)).all()
         return labels.argmax(1) if one_hot else labels

@@ -15,8 +15,8 @@ from wgan.config.schema import DataConfig
 from wgan.data.conversion import Outcome, convert
 from wgan.data.dataset import DataInfo, Dataset, reader_of
 from wgan.data.labels import find_classes
-from wgan.data.notes import describe, unreadable
-from wgan.data.plan import Plan, make_plan
+from wgan.data.notes import describe, other_units, unreadable
+from wgan.data.plan import Plan, channels_text, make_plan
 from wgan.data.ranges import UNIT
 from wgan.data.source import Source
 from wgan.data.survey import Group
@@ -49,14 +49,15 @@ def held_out(source: Source, config: DataConfig, training: Dataset) -> tuple[np.
     def checked(groups: list[Group]) -> Plan:
         if wrong := next((group for group in groups if not plan.suits(group)), None):
             raise UserError(
-                f"the held-out {wrong.example} has {wrong.channels} channels of {wrong.kind}, "
-                "unlike the training images. Save both sets in the same way."
+                f"the held-out {wrong.example} has {channels_text(wrong.channels)} of "
+                f"{wrong.kind}, unlike the training images. Save both sets in the same way."
             )
         return plan
 
     identity = [source.identity, "held out", training.info.shape]
     images, _, index = _mapped(source, identity, config, checked, None)
-    return images, [f"Held out: {source.title}, {len(images):,} images", *unreadable(index, config)]
+    line = f"Held out: {source.title}, {len(images):,} images"
+    return images, [line, *unreadable(index, config), *other_units(index, plan)]
 
 
 def _mapped(

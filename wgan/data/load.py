@@ -30,20 +30,22 @@ def load_data(config: DataConfig, like: DataInfo | None = None) -> Dataset:
     opened, reader = SOURCES[config.name], reader_of(like)
     with opened(config, reader) as source:
         data = cached(source, config, like)
-    if config.test_root is None:
-        return _with_held_out(data, source.test, config) if source.test else data
     try:
+        if config.test_root is None:
+            return _with_held_out(data, source.test(), config) if source.test else data
         with opened(config.replace(root=config.test_root), reader) as other:
-            return _with_held_out(data, other.test or other, config)
+            return _with_held_out(data, other.test() if other.test else other, config)
     except UserError as error:
-        raise UserError(f"data.test_root: {str(error).removeprefix('data.root: ')}") from None
+        if config.test_root is None:  # the user has not asked for the file's test images
+            return replace(data, notes=(*data.notes, f"WARNING: nothing is held out: {error}"))
+        cause = str(error).removeprefix("data.root: ")
+        raise UserError(f"data.test_root: {cause} Or do without: data.test_root=null.") from None
 
 
 def _with_held_out(data: Dataset, source: Source, config: DataConfig) -> Dataset:
     images, notes = held_out(source, config, data)
     if len(images) < MIN_HELD_OUT:
-        note = f"WARNING: the scores leave out the held-out images, as they need {MIN_HELD_OUT}."
-        return replace(data, notes=(*data.notes, note))
+        raise UserError(f"the scores need {MIN_HELD_OUT} held-out images, not {len(images)}.")
     return replace(data, held_out=images, notes=(*data.notes, *notes))
 
 

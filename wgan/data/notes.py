@@ -14,6 +14,7 @@ from wgan.data.survey import Group
 
 MUCH_CROPPED = 0.2
 MAX_LISTED = 20
+OTHER_UNITS = 5  # the ratio of two ranges
 
 
 def unreadable(index: dict[str, Any], config: DataConfig) -> list[str]:
@@ -22,9 +23,10 @@ def unreadable(index: dict[str, Any], config: DataConfig) -> list[str]:
     listed = "".join(f"\n  {line}" for line in corrupt[:MAX_LISTED])
     listed += f"\n  and {len(corrupt) - MAX_LISTED:,} more" if corrupt[MAX_LISTED:] else ""
     if corrupt and not (count and config.skip_corrupt):
+        advice = "\nRepair or remove them, or continue without them: data.skip_corrupt=true."
         raise UserError(
-            f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}\n"
-            "Repair or remove them, or continue without them: data.skip_corrupt=true."
+            f"{len(corrupt)} of {count + len(corrupt)} images cannot be read:{listed}"
+            f"{advice if count else ''}"
         )
     return [f"WARNING: skipped {len(corrupt)} unreadable images:{listed}"] if corrupt else []
 
@@ -54,7 +56,7 @@ def describe(
     if not plan.opaque and any(group.opaque for group in groups):
         from_array = config.channels and config.name != "folder"
         keep = "data.channels=4 keeps it"
-        keep = "If it is data, set data.channels=null" if from_array else keep
+        keep = "If it is data, a new run keeps it with data.channels=null" if from_array else keep
         yield f"Transparency is laid on white. {keep}"
     yield from _flatness(images, plan)
 
@@ -62,14 +64,25 @@ def describe(
 def _flatness(images: np.ndarray, plan: Plan) -> Iterator[str]:
     """Warn of pictures, or of a measured channel, that use little of their range."""
     look = images[:: max(1, len(images) // 100)] // (257 if plan.bits == 16 else 1)
-    shared = all(len(ranges) == 1 for ranges in plan.ranges.values())
     parts = {"the pictures are": look}
-    if shared and plan.bands not in (1, 3):
+    if plan.bands > 1 and not (plan.bits == 8 and plan.bands == 3):
         parts = {f"channel {i} is": look[:, i] for i in range(plan.bands)}
     for subject, part in parts.items():
         if part.max() <= 16 or part.min() >= 239:
-            yield (
-                f"WARNING: {subject} nearly {'black' if part.max() <= 16 else 'white'}, from "
-                f"{part.min()} to {part.max()} of 255. Check data.range; "
-                "8-bit images are taken as they are."
-            )
+            fact = f"WARNING: {subject} nearly {'black' if part.max() <= 16 else 'white'}"
+            if plan.ranges:
+                yield f"{fact}. Give data.range the values that matter."
+            else:
+                yield f"{fact}, from {part.min()} to {part.max()} of 255. 8 bits are never scaled."
+
+
+def other_units(index: dict[str, Any], plan: Plan) -> Iterator[str]:
+    """Warn of held-out pictures that span a far wider or narrower range than the training set."""
+    for group in (Group(*group) for group in index["groups"]):
+        if ranges := plan.ranges.get(group.kind):
+            low, high = np.min(group.ends), np.max(group.ends)
+            if not 1 / OTHER_UNITS < (high - low) / np.ptp(ranges) < OTHER_UNITS:
+                yield (
+                    f"WARNING: the held-out values are from {low:g} to {high:g}, but the range is "
+                    f"{as_typed(ranges)}. Their scores need the same units as the training images."
+                )

@@ -23,7 +23,7 @@ class Source:
     class_names: Sequence[str] = ()  # for labels that are numbers
     reads_files: bool = False  # whether `Item.read` waits for a disk
     notes: Sequence[str] = ()  # lines for the log
-    test: "Source | None" = None  # the held-out pictures that the same file holds
+    test: Callable[[], "Source"] | None = None  # opens the held-out pictures in the same file
 
 
 def stamp(path: Path) -> list[Any]:

@@ -29,7 +29,7 @@ def survey(name: str, picture: Picture) -> Group:
     rows = np.ascontiguousarray(picture.values.transpose(2, 0, 1)).reshape(channels, -1)
     ends = ends_of(rows)
     if not all(part is None or np.isfinite(part).all() for part in (ends, picture.alpha)):
-        raise ValueError("it holds NaN or infinity")
+        raise ValueError("it holds NaN or infinity, which numpy.nan_to_num can replace")
     outside = int(np.count_nonzero(rows < 0) + np.count_nonzero(rows > 1))
     return Group(picture.kind, channels, name, opaque, ends.tolist(), outside, rows.size)
 

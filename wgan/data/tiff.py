@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from wgan.config.schema import MAX_CHANNELS
 from wgan.data.picture import PHOTO_CHANNELS, Picture, of_channels
 
 MAX_PIXELS = 80_000_000
@@ -34,6 +33,8 @@ def decode_tiff(content: bytes, reader: int, asked: int | None) -> Picture | Non
                 return None
             bands = page.asarray()
             bands = np.moveaxis(bands, 0, 2) if page.axes == "SYX" else np.atleast_3d(bands)
+        if asked == bands.shape[2] and asked not in PHOTO_CHANNELS:
+            alphas = []  # tifffile calls any fourth band transparency; give it its own range
         kept = [band for band in range(bands.shape[2]) if band not in alphas]
         if reader == 2 or (own == 3 and asked in PHOTO_CHANNELS):
             kept = kept[:own]  # the picture, without further bands such as infrared
@@ -49,10 +50,10 @@ def _bands_in_pages(file: Any) -> np.ndarray | None:
     if len(file.pages) == 1:
         return None
     series = file.series[0]
-    axes, shape = series.axes, series.shape
+    axes, shape = series.axes, [length for length in series.shape if length > 1]
     if "C" in axes and "S" not in axes:  # from ImageJ or OME, perhaps with depth and time as well
         first = series.asarray()[tuple(slice(None) if axis in "CYX" else 0 for axis in axes)]
         return np.moveaxis(first, [axis for axis in axes if axis in "CYX"].index("C"), 2)
-    if axes == "QYX" and min(shape[0], shape[2]) <= MAX_CHANNELS:  # an array that tifffile saved
-        return np.moveaxis(series.asarray(), 0 if shape[0] < shape[2] else 2, 2)
+    if axes.lstrip("Q") == "YX" and len(shape) == 3:  # an array that tifffile has saved
+        return np.moveaxis(series.asarray().reshape(shape), 0 if shape[0] < shape[2] else 2, 2)
     return None

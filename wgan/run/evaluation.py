@@ -53,6 +53,9 @@ def record(
         error = f" ± {quality[f'{name}_error']:.2f}" if f"{name}_error" in quality else ""
         real = quality[f"{name}_real"]
         say(f"QUALITY {step}: {TITLES[name]} {quality[name]:.2f}{error} (real images: {real:.2f})")
+    if (test := "sliced_wasserstein_test") in new:
+        scores = f"{quality[test]:.2f} (training images: {quality[f'{test}_real']:.2f})"
+        say(f"HELD OUT {step}: {TITLES['sliced_wasserstein']} {scores}")
 
 
 def current_metrics(summary: Summary) -> dict[str, float]:
