@@ -63,7 +63,7 @@ def test_fields_resume_and_spread_as_any_other_data(train, wgan, mode):
     words = f"resume={whole}/checkpoints/0000002.pt", f"parallel={mode}", "hydra.run.dir=again"
     assert wgan("train", *words).status == 0
     assert gap(state(whole), state("again")) < 1e-8
-    assert len(last(whole)["config"]["data"]["range"]) == 2
+    assert np.shape(last(whole)["config"]["data"]["range"]) == (2, 2)
 
 
 def test_only_cifar10_is_mirrored_unasked():
