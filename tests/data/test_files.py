@@ -46,6 +46,7 @@ def test_the_usual_names_of_a_npz(names, images):
     [
         {"X": GREY, "data": GREY},
         {"u": GREY, "v": GREY},
+        {"u": GREY, "x_test": GREY},
         {"arr_0": GREY, "arr_1": GREY},
         {"arr_0": LABELS, "arr_1": GREY},
         {"arr_0": GREY, "arr_1": LABELS, "arr_2": GREY},
@@ -116,7 +117,8 @@ def test_held_out_pictures_get_the_training_sets_ranges():
     alone, data = load("train.npy"), load("a.npz")
     assert (data.info.fingerprint, data.info.units) == (alone.info.fingerprint, alone.info.units)
     assert np.allclose(data.held_out / 65535, (2 * train / 10).clip(0, 1), atol=5e-3)
-    for test in "test.npy", "a.npz":
+    np.savez("b.npz", x_test=2 * train, y_test=LABELS)
+    for test in "test.npy", "a.npz", "b.npz":
         assert np.array_equal(load("train.npy", f"data.test_root={test}").held_out, data.held_out)
     for other, message in (fields(3), "3 channels of floats"), (train.astype(int), "of integers"):
         np.save("test.npy", other)

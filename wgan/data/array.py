@@ -28,7 +28,7 @@ def opened(config: DataConfig, reader: int) -> Iterator[Source]:
     if not path.is_file():
         raise UserError(f"data.root: {path} is not a file. Give a .npy or a .npz.")
     file = NumpyFile(path)
-    images = _images_name(file)
+    images = _images_name(file, is_test=config.root == config.test_root)
     labels, notes = _find(file, LABEL_NAMES if reader > 2 else LABEL_NAMES[:1]), []
     if labels and (problem := _unusable(file, labels, images)):
         if labels == "labels":
@@ -46,14 +46,15 @@ def _find(file: NumpyFile, names: Sequence[str]) -> str | None:
     return next((own for name in names for own in file.shapes if own.lower() == name), None)
 
 
-def _images_name(file: NumpyFile) -> str:
+def _images_name(file: NumpyFile, is_test: bool) -> str:
     shapes = file.shapes
     if len(shapes) == 1 or "images" in shapes:
         return "images" if "images" in shapes else next(iter(shapes))
     found = [name for name in shapes if name.lower() in IMAGE_NAMES]
     if found == ["arr_0"] and (len(shapes) > 2 or len(shapes.get("arr_1", ())) > 2):
         found = []  # unnamed arrays are clear only as images and then their labels
-    found = found or [name for name in shapes if name.lower() in TEST_NAMES]
+    if is_test and not found:
+        found = [name for name in shapes if name.lower() in TEST_NAMES]
     if len(found) != 1:
         listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items()) or "nothing"
         raise UserError(
