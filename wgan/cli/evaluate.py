@@ -6,9 +6,9 @@ from pathlib import Path
 from wgan import UserError
 from wgan.cli.table import print_table
 from wgan.config import classes, schema
+from wgan.config.schema import PHOTO_CHANNELS
 from wgan.data.dataset import Dataset
-from wgan.data.load import load_data
-from wgan.data.picture import PHOTO_CHANNELS
+from wgan.data.load import HeldOutError, load_data
 from wgan.metrics import fid as inception
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
@@ -77,7 +77,7 @@ def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:
             source.replace(root=str(Path(root).expanduser())) if root else source, model.data
         )
     except UserError as error:
-        if str(error).startswith("data.test_root"):
+        if isinstance(error, HeldOutError):
             advice = "Here that key is --test-root PATH, or --test-root '' for none."
         raise UserError(f"{error} {advice}") from None
     if data.info.fingerprint != model.data.fingerprint:

@@ -15,7 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wgan import UserError
-from wgan.data.picture import PHOTO_CHANNELS
+from wgan.config.schema import PHOTO_CHANNELS
 from wgan.model import Model
 from wgan.run.pictures import grid, to_bytes, to_image, to_png
 from wgan.saved import open_model

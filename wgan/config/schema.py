@@ -13,6 +13,13 @@ MAX_DEVICES = 64
 MAX_CHANNELS = 16
 MAX_BATCH = 131_072
 TIMEOUT_SECONDS = 120.0
+PHOTO_CHANNELS = (1, 3)  # grey and colour, which convert to each other
+PUBLISHED_SETS = ("mnist", "fashion_mnist", "cifar10")
+
+
+def sides(size: int | tuple[int, int]) -> tuple[int, int]:
+    """Return the height and width for a value of `data.size`."""
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def key(meaning: str, **field: Any) -> Any:
@@ -210,10 +217,6 @@ class DataConfig(Open):
         default=None,
     )
     skip_corrupt: Flag = key("list unreadable images and continue without them")
-
-    @property
-    def sides(self) -> tuple[int, int]:
-        return (self.size, self.size) if isinstance(self.size, int) else self.size
 
 
 class LogConfig(Section):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from wgan.config import classes
 from wgan.config.keywords import class_nodes, is_among
 from wgan.config.provenance import ConfigFile, Provenance, is_shipped_file
-from wgan.config.schema import Config
+from wgan.config.schema import PUBLISHED_SETS, Config
 from wgan.config.source import group_files
 from wgan.config.validate import keys
 
@@ -64,7 +64,7 @@ def _by_value(config: Config) -> Iterator[tuple[str, str]]:
         yield "model.generator.modes", "a conditional model has its label in place of a mode code"
     if data.name == "mnist":
         yield "log.feature_model", "MNIST is scored by the shipped classifier"
-    if data.name in ("mnist", "fashion_mnist", "cifar10"):
+    if data.name in PUBLISHED_SETS:
         for key in "range", "skip_corrupt":
             if getattr(data, key):
                 yield f"data.{key}", f"{data.name} is a fixed set of 8-bit images"

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from wgan import UserError
-from wgan.config.schema import Config, LossConfig, Section
+from wgan.config.schema import PUBLISHED_SETS, Config, LossConfig, Section
 from wgan.config.source import loss_files
 
 RECIPE_GROUPS = ("experiment", "sweep")  # their files set other groups' keys
@@ -149,7 +149,7 @@ def _check_together(config: Config) -> None:
             f"data.size and data.channels are for data=folder and the like; {data.name} has 28 "
             "and 1."
         )
-    if data.test_root and data.name in ("mnist", "fashion_mnist", "cifar10"):
+    if data.test_root and data.name in PUBLISHED_SETS:
         raise UserError(f"{data.name} has test images of its own. Leave data.test_root out.")
     if config.compile is True and parallel.name == "dp":
         raise UserError("compile=true works with parallel=single or ddp, not dp.")

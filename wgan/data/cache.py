@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from wgan import UserError
-from wgan.config.schema import DataConfig
+from wgan.config.schema import DataConfig, sides
 from wgan.data.conversion import Outcome, convert
 from wgan.data.dataset import DataInfo, Dataset, reader_of
 from wgan.data.labels import find_classes
@@ -29,7 +29,7 @@ Planner = Callable[[list[Group]], Plan]
 def cached(source: Source, config: DataConfig, like: DataInfo | None) -> Dataset:
     """Return the source's images. `like` is what an earlier start or rank 0 has loaded."""
     reader, known = reader_of(like), like.fingerprint if like else None
-    identity = [source.identity, config.sides, config.channels, reader]
+    identity = [source.identity, sides(config.size), config.channels, reader]
     images, plan, index = _mapped(
         source, identity, config, lambda groups: make_plan(groups, config, reader), known
     )
@@ -57,7 +57,8 @@ def held_out(source: Source, config: DataConfig, training: Dataset) -> tuple[np.
     identity = [source.identity, "held out", training.info.shape]
     images, _, index = _mapped(source, identity, config, checked, None)
     line = f"Held out: {source.title}, {len(images):,} images"
-    return images, [line, *unreadable(index, config), *other_units(index, plan)]
+    skipped = unreadable(index["corrupt"], len(images), config)
+    return images, [line, *skipped, *other_units(index["groups"], plan)]
 
 
 def _mapped(
@@ -72,9 +73,10 @@ def _mapped(
     with files.locked(entry):
         try:
             index = json.loads(index_file.read_bytes())
+            index["groups"] = [Group(*group) for group in index["groups"]]
             fresh = index["stamp"] == _digest(source.stamp) and _has_pixels(entry, index)
             fresh = fresh and (source.stamp is not None or known == index["fingerprint"])
-            fresh = fresh and _digest(asdict(plan := planner(_groups(index)))) == index["plan"]
+            fresh = fresh and _digest(asdict(plan := planner(index["groups"]))) == index["plan"]
         except (OSError, ValueError, KeyError):
             fresh = False
         if not fresh:
@@ -88,10 +90,6 @@ def _mapped(
             images = np.memmap(file, f"uint{plan.bits}", "c")
         _remove_unused(entry, but=_pixels_file(entry, index))
     return images.reshape(-1, plan.channels, *plan.size), plan, index
-
-
-def _groups(index: Index) -> list[Group]:
-    return [Group(*group) for group in index["groups"]]
 
 
 def _pixels_file(entry: Path, index: Index) -> Path:
@@ -129,9 +127,9 @@ def _fill(entry: Path, source: Source, config: DataConfig, planner: Planner) -> 
 
     def one_pass(choose: Callable[[Group], Plan | None]) -> Outcome:
         with files.replacing(out) as file:
-            found = convert(source, file, choose, config.sides)
+            found = convert(source, file, choose, sides(config.size))
         if not found.labels:
-            unreadable({"corrupt": found.corrupt, "count": 0}, config)
+            unreadable(found.corrupt, 0, config)
             raise UserError(f"{source.title} has no images.")
         return found
 
@@ -144,7 +142,6 @@ def _fill(entry: Path, source: Source, config: DataConfig, planner: Planner) -> 
     index |= {
         "fingerprint": _digest([found.checksum, index["labels"]]),
         "bytes": out.stat().st_size,
-        "count": len(found.labels),
         "cropped": found.cropped / len(found.labels),
         "corrupt": found.corrupt,
         "groups": found.groups,

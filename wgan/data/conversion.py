@@ -47,7 +47,7 @@ def convert(
         ahead.append(item)
         if first := _task([item], None, size)[0].groups:
             plan = choose(first[0])
-            step = max(1, min(TASK_PICTURES, TASK_VALUES // item.read().values.size))
+            step = max(1, min(TASK_PICTURES, TASK_VALUES // first[0].count_all))
             break
     # Small pictures spend their time in Python, where threads only hinder each other.
     threads = usable_cores() if step < SMALL_STEP or source.reads_files else 1

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wgan.config.findings import DataResult
+from wgan.config.schema import sides
 from wgan.data.plan import Plan
 from wgan.data.ranges import Ranges
 
@@ -28,8 +29,7 @@ class DataInfo:
     @property
     def shape(self) -> tuple[int, int, int]:
         """One image's channels, height and width."""
-        height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
-        return self.channels, height, width
+        return self.channels, *sides(self.size)
 
 
 @dataclass(frozen=True)

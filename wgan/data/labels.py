@@ -17,7 +17,7 @@ def plain_label(label: Any) -> int | str | None:
 def find_classes(labels: list[tuple[str, Any]], names: Sequence[str]) -> dict[str, Any]:
     """Number the classes from 0 in sorted order. There are none unless every image has a label."""
     lacking = [name for name, label in labels if label is None]
-    if lacking or not labels:
+    if lacking:
         return {
             "classes": [],
             "labels": None,

@@ -22,6 +22,10 @@ SOURCES: dict[str, Callable[[DataConfig, int], AbstractContextManager[Source]]] 
 }
 
 
+class HeldOutError(UserError):
+    """The pictures of `data.test_root` cannot be used."""
+
+
 def load_data(config: DataConfig, like: DataInfo | None = None) -> Dataset:
     """Load the images that `config` names. `like` is what an earlier start or rank 0 has loaded."""
     if config.name in PUBLISHED:
@@ -39,7 +43,7 @@ def load_data(config: DataConfig, like: DataInfo | None = None) -> Dataset:
         if config.test_root is None:  # the user has not asked for the file's test images
             return replace(data, notes=(*data.notes, f"WARNING: nothing is held out: {error}"))
         cause = str(error).removeprefix("data.root: ")
-        raise UserError(f"data.test_root: {cause} Or do without: data.test_root=null.") from None
+        raise HeldOutError(f"data.test_root: {cause} Or do without: data.test_root=null.") from None
 
 
 def _with_held_out(data: Dataset, source: Source, config: DataConfig) -> Dataset:
@@ -53,7 +57,7 @@ def _require_apart(config: DataConfig) -> None:
     if config.root and config.test_root:
         train, test = Path(config.root).resolve(), Path(config.test_root).resolve()
         if test.is_relative_to(train) or train.is_relative_to(test):
-            raise UserError(
+            raise HeldOutError(
                 f"data.test_root ({test}) and data.root ({train}) overlap, so the held-out "
                 "pictures would be trained on. Keep them side by side, as in pictures/train and "
                 "pictures/test. A .npz's x_test needs no data.test_root."

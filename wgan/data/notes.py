@@ -17,9 +17,11 @@ MAX_LISTED = 20
 OTHER_UNITS = 5  # the ratio of two ranges
 
 
-def unreadable(index: dict[str, Any], config: DataConfig) -> list[str]:
-    """Refuse a set with unreadable pictures, or with `data.skip_corrupt` return a warning."""
-    corrupt, count = index["corrupt"], index["count"]
+def unreadable(corrupt: list[str], count: int, config: DataConfig) -> list[str]:
+    """Refuse a set with unreadable pictures, or with `data.skip_corrupt` return a warning.
+
+    `count` is the number of readable pictures.
+    """
     listed = "".join(f"\n  {line}" for line in corrupt[:MAX_LISTED])
     listed += f"\n  and {len(corrupt) - MAX_LISTED:,} more" if corrupt[MAX_LISTED:] else ""
     if corrupt and not (count and config.skip_corrupt):
@@ -35,8 +37,8 @@ def describe(
     images: np.ndarray, plan: Plan, index: dict[str, Any], config: DataConfig
 ) -> Iterator[str]:
     """`index` is that of the set's entry in the cache."""
-    yield from unreadable(index, config)
-    groups = [Group(*group) for group in index["groups"]]
+    yield from unreadable(index["corrupt"], len(images), config)
+    groups: list[Group] = index["groups"]
     for kind, ranges in plan.ranges.items():
         which = "floats" if kind == "floats" else "more than 8 bits"
         outside = sum(group.count_outside for group in groups if group.kind == kind)
@@ -76,9 +78,9 @@ def _flatness(images: np.ndarray, plan: Plan) -> Iterator[str]:
                 yield f"{fact}, from {part.min()} to {part.max()} of 255. 8 bits are never scaled."
 
 
-def other_units(index: dict[str, Any], plan: Plan) -> Iterator[str]:
+def other_units(groups: list[Group], plan: Plan) -> Iterator[str]:
     """Warn of held-out pictures that span a far wider or narrower range than the training set."""
-    for group in (Group(*group) for group in index["groups"]):
+    for group in groups:
         if ranges := plan.ranges.get(group.kind):
             low, high = np.min(group.ends), np.max(group.ends)
             if not 1 / OTHER_UNITS < (high - low) / np.ptp(ranges) < OTHER_UNITS:

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from wgan.config.schema import MAX_CHANNELS
-
-PHOTO_CHANNELS = (1, 3)  # grey and colour, which convert to each other
+from wgan.config.schema import MAX_CHANNELS, PHOTO_CHANNELS
 
 
 class Picture(NamedTuple):
@@ -33,9 +31,14 @@ def of_array(array: np.ndarray, asked: int | None = None) -> Picture:
         raise ValueError(f"its shape is {array.shape}, and not H×W, H×W×C or C×H×W")
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype}, and not integers or floats")
-    if array.ndim == 3 and array.shape[0] < array.shape[2]:
-        array = array.transpose(1, 2, 0)
-    return of_channels(array, asked in PHOTO_CHANNELS and np.atleast_3d(array).shape[2] in (2, 4))
+    array = channels_last(array)
+    return of_channels(array, asked in PHOTO_CHANNELS and array.shape[2] in (2, 4))
+
+
+def channels_last(array: np.ndarray) -> np.ndarray:
+    """Return an image as H×W×C. Its channels are the smaller end axis, or the last on a tie."""
+    is_first = array.ndim == 3 and array.shape[0] < array.shape[2]
+    return array.transpose(1, 2, 0) if is_first else np.atleast_3d(array)
 
 
 def of_channels(array: np.ndarray, ends_in_alpha: bool, orientation: int = 1) -> Picture:

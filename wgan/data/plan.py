@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from wgan import UserError
 from wgan.config.findings import DataResult
-from wgan.config.schema import DataConfig
-from wgan.data.picture import PHOTO_CHANNELS
+from wgan.config.schema import PHOTO_CHANNELS, DataConfig, sides
 from wgan.data.ranges import UNIT, Ranges, as_ranges, find_ranges
 from wgan.data.survey import Group
 
@@ -61,7 +60,7 @@ def make_plan(groups: Sequence[Group], config: DataConfig, reader: int) -> Plan:
             )
         ranges = {group.kind: as_ranges(given[:bands]) for group in groups if group.kind != "bytes"}
     bits = 16 if ranges and reader > 2 else 8
-    return Plan(bands, opaque, config.sides, dict(sorted(ranges.items())), bits)
+    return Plan(bands, opaque, sides(config.size), dict(sorted(ranges.items())), bits)
 
 
 def _channels(groups: Sequence[Group], asked: int | None) -> tuple[int, int]:

@@ -15,23 +15,23 @@ class Group(NamedTuple):
     channels: int
     example: str  # one picture's name
     opaque: int  # the alpha value of an opaque pixel; 0 if no picture has transparency
+    count_all: int  # the values, over all channels
     # The rest is not collected for bytes.
     ends: list[list[float]]  # of each channel: see `ends_of`
     count_outside: int  # the values below 0 or above 1
-    count_all: int
 
 
 def survey(name: str, picture: Picture) -> Group:
     channels = picture.values.shape[2]
     opaque = 0 if picture.alpha is None else opaque_value(picture.alpha)
     if picture.kind == "bytes":
-        return Group("bytes", channels, name, opaque, [], 0, 0)
+        return Group("bytes", channels, name, opaque, picture.values.size, [], 0)
     rows = np.ascontiguousarray(picture.values.transpose(2, 0, 1)).reshape(channels, -1)
     ends = ends_of(rows)
     if not all(part is None or np.isfinite(part).all() for part in (ends, picture.alpha)):
         raise ValueError("it holds NaN or infinity, which numpy.nan_to_num can replace")
     outside = int(np.count_nonzero(rows < 0) + np.count_nonzero(rows > 1))
-    return Group(picture.kind, channels, name, opaque, ends.tolist(), outside, rows.size)
+    return Group(picture.kind, channels, name, opaque, rows.size, ends.tolist(), outside)
 
 
 def opaque_value(alpha: np.ndarray) -> int:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wgan.data.picture import PHOTO_CHANNELS, Picture, of_channels
+from wgan.config.schema import PHOTO_CHANNELS
+from wgan.data.picture import Picture, channels_last, of_channels
 
 MAX_PIXELS = 80_000_000
 
@@ -55,5 +56,5 @@ def _bands_in_pages(file: Any) -> np.ndarray | None:
         first = series.asarray()[tuple(slice(None) if axis in "CYX" else 0 for axis in axes)]
         return np.moveaxis(first, [axis for axis in axes if axis in "CYX"].index("C"), 2)
     if axes.lstrip("Q") == "YX" and len(shape) == 3:  # an array that tifffile has saved
-        return np.moveaxis(series.asarray().reshape(shape), 0 if shape[0] < shape[2] else 2, 2)
+        return channels_last(series.asarray().reshape(shape))
     return None

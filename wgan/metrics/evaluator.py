@@ -7,12 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wgan.config.schema import LogConfig
+from wgan.config.schema import PHOTO_CHANNELS, PUBLISHED_SETS, LogConfig
 from wgan.data.dataset import Dataset
 from wgan.data.levels import to_levels, to_unit
-from wgan.data.load import PUBLISHED
 from wgan.data.mnist import SUBSET
-from wgan.data.picture import PHOTO_CHANNELS
 from wgan.metrics import formulas
 from wgan.metrics.classifier import load_classifier
 from wgan.metrics.pretrained import PretrainedFeatures, Unavailable
@@ -56,7 +54,7 @@ class Evaluator:
         self.others, real_samples = np.array_split(order, 2)
         self.patch_count = min(most, PATCH_SAMPLES, len(real_samples))
         # A user's held-out images must not change even which images the criterion uses.
-        if self.digits or data.info.source in PUBLISHED:
+        if self.digits or data.info.source in PUBLISHED_SETS:
             self.others, real_samples = real_samples, order
         self.real_samples = real_samples[:most]
         self.count = len(self.real_samples)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from wgan import UserError
+from wgan.config.schema import sides
 from wgan.networks.layers import (
     GROUPS,
     FlattenPixels,
@@ -21,7 +22,6 @@ from wgan.networks.layers import (
     UnflattenPixels,
     norm_layer,
     rectifier,
-    sides,
 )
 
 NORMS = ("none", "group", "batch")

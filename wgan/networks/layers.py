@@ -11,10 +11,6 @@ GROUPS = 4
 Size = int | tuple[int, int]
 
 
-def sides(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else (size[0], size[1])
-
-
 def norm_layer(norm: str, features: int, *, flat: bool = False) -> nn.Module:
     """Return the layer for a `norm` key. `flat` is for inputs N×features rather than N×C×H×W."""
     if norm == "group":

@@ -8,8 +8,9 @@ import math
 
 from torch import nn
 
+from wgan.config.schema import sides
 from wgan.networks.convnets import NORMS, Conv, ConvCritic, ConvGenerator, check, check_groups
-from wgan.networks.layers import Modes, SaturatingSigmoid, Size, sides
+from wgan.networks.layers import Modes, SaturatingSigmoid, Size
 
 CRITIC_NORMS = (*NORMS, "spectral")
 

@@ -4,6 +4,7 @@ import math
 
 from torch import Tensor, nn
 
+from wgan.config.schema import sides
 from wgan.networks.convnets import SequentialCritic, SequentialGenerator, check, check_groups
 from wgan.networks.layers import (
     PooledConv,
@@ -12,7 +13,6 @@ from wgan.networks.layers import (
     UnflattenPixels,
     UpsampledConv,
     norm_layer,
-    sides,
 )
 from wgan.networks.presets import CRITIC_NORMS
 

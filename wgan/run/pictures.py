@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from wgan.config.schema import PHOTO_CHANNELS
 from wgan.data.levels import to_levels
-from wgan.data.picture import PHOTO_CHANNELS
 
 GAP = 2
 PANELS_ACROSS = 4

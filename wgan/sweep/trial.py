@@ -14,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from wgan import UserError
+from wgan.config.schema import PHOTO_CHANNELS
 from wgan.sweep import hooks, submitit
 from wgan.system import cluster, errors, stop
 from wgan.system.machine import usable_cores
@@ -73,7 +74,7 @@ def _objective(summary: dict[str, Any], config: DictConfig) -> float | None:
     if summary["status"] != "finished" or summary.get("collapsed"):
         return math.inf
     # Every trial returns the same metric, whether or not its download worked.
-    are_photos = summary.get("channels", 3) in (1, 3)
+    are_photos = summary.get("channels", 3) in PHOTO_CHANNELS
     has_features = config.data.name == "mnist" or (are_photos and find_spec("transformers"))
     name = "frechet_distance_train" if has_features else "sliced_wasserstein"
     if name not in summary["quality"] and hooks.is_search(HydraConfig.get()):
