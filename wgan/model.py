@@ -101,7 +101,8 @@ class UnitCritic(nn.Module):
 class Model:
     """A trained generator and critic. docs/python.md lists the public attributes.
 
-    Those take labels. The other methods take positions among the classes, as the networks do.
+    `sample`, `generator` and `critic` take labels. The other methods take the classes' positions,
+    as the networks do.
     """
 
     def __init__(

@@ -27,8 +27,9 @@ def batch_norms(network: nn.Module) -> list[str]:
 def why_uncapturable(
     networks: Networks, config: Config, probe: ProbeResult, data: DataInfo, count: int
 ) -> str | None:
-    """A graph replays fixed operations, so nothing may be random or read a tensor's values.
+    """Return why a graph cannot replay the networks and the loss, or None if it can.
 
+    A graph replays fixed operations, so nothing may be random or read a tensor's values.
     Tensors on the `meta` device have no values, so a pass there fails if anything reads one.
     """
     if causes := [*(reason for reason in probe.reasons if reason.endswith(RANDOM)), *probe.faults]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from wgan import UserError
-from wgan.data.ranges import as_ranges, as_typed
+from wgan.data.ranges import as_ranges, range_text
 from wgan.saved import open_model
 from wgan.system import console
 from wgan.system.files import replace
@@ -42,7 +42,7 @@ def main(run: Path, trust: bool, out: Path) -> None:
         ) from None
     replace(out, content)
     data, labels = model.data, " and labels N (int64)" if model.classes else ""
-    units = f", which stands for {as_typed(as_ranges(data.units))}" if data.units else ""
+    units = f", which stands for {range_text(as_ranges(data.units))}" if data.units else ""
     console.out.info(
         f"Wrote {out}: latents N×{model.latent_size} (standard normal){labels} "
         f"to images N×{'×'.join(map(str, data.shape))} in [0, 1]{units}"

@@ -74,7 +74,10 @@ def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[
 
 
 def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[str]]:
-    """`color` hides an image's level and contrast from the critic, and measurements need those."""
+    """Leave `color` out of a new run's default augmentation if the data are measurements.
+
+    It hides an image's level and contrast from the critic, and measurements need those.
+    """
     train = job.config.train
     if (
         found.is_photo

@@ -85,7 +85,7 @@ def for_evaluation_only(
         parallel=trained.parallel.replace(name="single", devices=None),
         loss=trained.loss,
         precision=trained.precision,
-        compile="auto" if trained.compile == "auto" else False,  # or it would need a compiler
+        compile="auto" if trained.compile == "auto" else False,  # `true` needs a C++ compiler
     )
     return config, tuple(o for o in overrides if key_of(o).startswith(("log.", "train.iterations")))
 

@@ -65,7 +65,7 @@ def _images_name(file: NumpyFile, is_test: bool) -> str:
 
 
 def _source(
-    file: NumpyFile, name: str, labels_name: str | None, asked: int | None, part: str = ""
+    file: NumpyFile, name: str, labels_name: str | None, requested: int | None, part: str = ""
 ) -> Source:
     """`part` names an array other than the training images."""
     shape, notes = file.shapes[name], []
@@ -91,7 +91,7 @@ def _source(
     def items() -> Iterator[Item]:
         labels = _labels(file, labels_name) if labels_name else [None] * shape[0]
         for i, image in enumerate(file.rows(name)):
-            yield Item(f"image {i}", partial(of_array, image.reshape(one), asked), labels[i])
+            yield Item(f"image {i}", partial(of_array, image.reshape(one), requested), labels[i])
 
     return Source(f"array {where}", where, stamp(file.path), items, notes=notes)
 

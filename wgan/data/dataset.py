@@ -11,7 +11,8 @@ from wgan.data.ranges import Ranges
 
 # The version of the conversion from files to pixels. A run keeps its reader, and so its pixels.
 # Reader 1 took fewer formats, only the top byte of 16 bits, and no dataset.json.
-# Reader 2 rounded to 8 bits with one range, and took no further bands and only its own names.
+# Reader 2 rounded to 8 bits with one range for all channels, dropped a TIFF's further bands, and
+# found labels only as `labels` in a .npz or `label` in a dict.
 READER = 3
 
 

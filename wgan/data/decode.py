@@ -30,11 +30,11 @@ def too_large(path: Path | zipfile.Path) -> bool:
         return isinstance(error, Image.DecompressionBombError)
 
 
-def decode(path: Path | zipfile.Path, reader: int, asked: int | None) -> Picture:
-    """`asked` is `data.channels`."""
+def decode(path: Path | zipfile.Path, reader: int, requested: int | None) -> Picture:
+    """Decode a file as that version of the reader does. `requested` is `data.channels`."""
     content = path.read_bytes()
     is_tiff = content[:2] in (b"II", b"MM")
-    if reader > 1 and is_tiff and (picture := decode_tiff(content, reader, asked)):
+    if reader > 1 and is_tiff and (picture := decode_tiff(content, reader, requested)):
         return picture
     try:
         image = Image.open(io.BytesIO(content), formats=FORMATS)

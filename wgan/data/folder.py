@@ -45,7 +45,7 @@ def opened(config: DataConfig, reader: int) -> Iterator[Source]:
         yield _source(root, _members(archive), reader, config.channels)
 
 
-def _source(root: Path, files: dict[Name, File], reader: int, asked: int | None) -> Source:
+def _source(root: Path, files: dict[Name, File], reader: int, requested: int | None) -> Source:
     files, suffixes = dict(sorted(files.items())), SUFFIXES if reader > 1 else FIRST_SUFFIXES
     images = {name: file for name, file in files.items() if _suffix(name) in suffixes}
     others = [f for name, f in files.items() if name not in images and _suffix(name) not in TEXTS]
@@ -69,7 +69,7 @@ def _source(root: Path, files: dict[Name, File], reader: int, asked: int | None)
                 "Shrink or remove them."
             )
         for name, file in images.items():
-            yield Item(str(file), partial(decode, file, reader, asked), labels.get(name))
+            yield Item(str(file), partial(decode, file, reader, requested), labels.get(name))
 
     on_disk = [*images.values(), listed] if root.is_dir() else [root]
     stamps = [stamp(path) for path in on_disk if isinstance(path, Path)]

@@ -9,12 +9,12 @@ from wgan import UserError
 from wgan.config.schema import DataConfig
 from wgan.data.labels import class_numbers
 from wgan.data.plan import Plan, channels_text
-from wgan.data.ranges import UNIT, as_typed
+from wgan.data.ranges import UNIT, range_text
 from wgan.data.survey import Group
 
 MUCH_CROPPED = 0.2
 MAX_LISTED = 20
-OTHER_UNITS = 5  # the ratio of two ranges
+OTHER_UNITS = 5  # held-out values that span this many times more or less get a warning
 
 
 def unreadable(corrupt: list[str], count: int, config: DataConfig) -> list[str]:
@@ -36,14 +36,14 @@ def unreadable(corrupt: list[str], count: int, config: DataConfig) -> list[str]:
 def describe(
     images: np.ndarray, plan: Plan, index: dict[str, Any], config: DataConfig
 ) -> Iterator[str]:
-    """`index` is that of the set's entry in the cache."""
+    """Yield the log's lines about a training set. `index` is that of its entry in the cache."""
     yield from unreadable(index["corrupt"], len(images), config)
     groups: list[Group] = index["groups"]
     for kind, ranges in plan.ranges.items():
         which = "floats" if kind == "floats" else "more than 8 bits"
         outside = sum(group.count_outside for group in groups if group.kind == kind)
         clipped = f"; {outside:,} values outside are clipped" if ranges == UNIT and outside else ""
-        yield f"For {which}, black and white are {as_typed(ranges)} (data.range){clipped}"
+        yield f"For {which}, black and white are {range_text(ranges)} (data.range){clipped}"
     if index["cropped"] > MUCH_CROPPED:
         yield (
             f"WARNING: cropping to data.size discards {index['cropped']:.0%} of the pictures. "
@@ -86,5 +86,6 @@ def other_units(groups: list[Group], plan: Plan) -> Iterator[str]:
             if not 1 / OTHER_UNITS < (high - low) / np.ptp(ranges) < OTHER_UNITS:
                 yield (
                     f"WARNING: the held-out values are from {low:g} to {high:g}, but the range is "
-                    f"{as_typed(ranges)}. Their scores need the same units as the training images."
+                    f"{range_text(ranges)}. Their scores need the same units as the training "
+                    "images."
                 )

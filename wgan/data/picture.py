@@ -15,14 +15,14 @@ class Picture(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """The kind of its values. Only `bytes` come with their black and white."""
+        """Return "bytes" for uint8, which needs no range, or else "floats" or "integers"."""
         if self.values.dtype == np.uint8:
             return "bytes"
         return "floats" if self.values.dtype.kind == "f" else "integers"
 
 
-def of_array(array: np.ndarray, asked: int | None = None) -> Picture:
-    """Read an array H×W, H×W×C or C×H×W. `asked` is `data.channels`.
+def of_array(array: np.ndarray, requested: int | None = None) -> Picture:
+    """Read an array H×W, H×W×C or C×H×W. `requested` is `data.channels`.
 
     An array does not say what its channels are. So only a user who asks for grey or colour makes
     the last of 2 or 4 channels transparency.
@@ -32,7 +32,7 @@ def of_array(array: np.ndarray, asked: int | None = None) -> Picture:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"it holds {array.dtype}, and not integers or floats")
     array = channels_last(array)
-    return of_channels(array, asked in PHOTO_CHANNELS and array.shape[2] in (2, 4))
+    return of_channels(array, requested in PHOTO_CHANNELS and array.shape[2] in (2, 4))
 
 
 def channels_last(array: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # as in Pillow
 
 
 def pixels_of(picture: Picture, plan: Plan) -> np.ndarray:
-    """Until the last line, the levels are uint8 for 8 bits, and floats in [0, 1] for 16."""
+    """Scale, convert and resize a picture. 16 bits stay floats in [0, 1] until the end."""
     levels = _levels(picture.values, plan.ranges.get(picture.kind, ((0, 255),)), plan.bits)
     alpha = None
     if picture.alpha is not None:

@@ -12,6 +12,8 @@ from wgan.data.survey import Group
 
 @dataclass(frozen=True)
 class Plan:
+    """The channels, size, ranges and depth that every picture of a set is converted to."""
+
     bands: int  # the channels, apart from transparency
     opaque: int  # an opaque pixel's alpha, if transparency is a further channel; else 0
     size: tuple[int, int]
@@ -63,7 +65,7 @@ def make_plan(groups: Sequence[Group], config: DataConfig, reader: int) -> Plan:
     return Plan(bands, opaque, sides(config.size), dict(sorted(ranges.items())), bits)
 
 
-def _channels(groups: Sequence[Group], asked: int | None) -> tuple[int, int]:
+def _channels(groups: Sequence[Group], requested: int | None) -> tuple[int, int]:
     """Return a plan's `bands` and `opaque`."""
     examples = {group.channels: group.example for group in groups}
     own, photos = max(examples), examples.keys() <= set(PHOTO_CHANNELS)
@@ -71,12 +73,12 @@ def _channels(groups: Sequence[Group], asked: int | None) -> tuple[int, int]:
         found = ", ".join(f"{name} has {count}" for count, name in examples.items())
         raise UserError(f"the pictures' channels differ: {found}. Give all of them the same.")
     possible, opaque = PHOTO_CHANNELS if photos else (own,), max(group.opaque for group in groups)
-    if asked is None or asked in possible:
-        return asked or own, 0
-    if opaque and asked - 1 in possible:
-        return asked - 1, opaque
+    if requested is None or requested in possible:
+        return requested or own, 0
+    if opaque and requested - 1 in possible:
+        return requested - 1, opaque
     raise UserError(
-        f"data.channels is {asked}, but the pictures have {channels_text(own)}, and only "
+        f"data.channels is {requested}, but the pictures have {channels_text(own)}, and only "
         "grey and colour convert to each other. Set data.channels=null, or save only the channels "
         "that you want."
     )

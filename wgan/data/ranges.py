@@ -13,7 +13,7 @@ UNIT: Ranges = ((0.0, 1.0),)
 # Resizing leaves a few floats outside [0, 1].
 OVERSHOOT, OVERSHOOT_SHARE = 0.25, 1e-3
 COLOUR_SPAN = 0.1  # the least share of a colour picture's range that each channel spans
-OUTLIER_SPAN = 0.01  # the most share of the range that the values beside an outlier span
+OUTLIER_SPAN = 0.01  # a value is an outlier if all others lie within this share of the range
 
 
 def find_ranges(groups: Sequence[Group], channels: int, reader: int) -> dict[str, Ranges]:
@@ -32,7 +32,7 @@ def as_ranges(given: Range | Ranges) -> Ranges:
     return pairs[:1] if len(set(pairs)) == 1 else pairs
 
 
-def as_typed(ranges: Ranges) -> str:
+def range_text(ranges: Ranges) -> str:
     """Write ranges as a value of `data.range`."""
     pairs = ",".join(f"[{low:.10g},{high:.10g}]" for low, high in ranges)
     return pairs if len(ranges) == 1 else f"[{pairs}]"
@@ -60,7 +60,7 @@ def _spanned(groups: list[Group], channels: int, reader: int) -> Ranges:
             raise UserError(
                 f"{where}all values but {outliers} are from {kept[0]:.10g} to {kept[-1]:.10g}. An "
                 "outlier or a marker for no data would make the pictures nearly flat. Replace it, "
-                f"or clip it with 'data.range={as_typed(tuple(map(_span, usual)))}'."
+                f"or clip it with 'data.range={range_text(tuple(map(_span, usual)))}'."
             )
     return as_ranges(tuple(map(_span, values)))
 
@@ -82,6 +82,6 @@ def _without_outliers(ends: list[float]) -> list[float]:
 
 
 def _span(values: list[float]) -> Range:
-    """A constant channel gets a narrow range around its value, so that its samples keep that."""
+    """Return the range of sorted values. A constant gets a narrow one, which samples stay in."""
     margin = 0.0 if len(values) > 1 else 1e-6 * max(1.0, abs(values[0]))
     return values[0] - margin, values[-1] + margin

@@ -11,8 +11,11 @@ from wgan.data.picture import Picture, channels_last, of_channels
 MAX_PIXELS = 80_000_000
 
 
-def decode_tiff(content: bytes, reader: int, asked: int | None) -> Picture | None:
-    """Return None for an ordinary 8-bit picture, which Pillow reads. `asked` is `data.channels`."""
+def decode_tiff(content: bytes, reader: int, requested: int | None) -> Picture | None:
+    """Decode a TIFF, or return None for an ordinary 8-bit picture, which Pillow reads.
+
+    `requested` is `data.channels`.
+    """
     import tifffile
 
     kinds = tifffile.PHOTOMETRIC
@@ -34,10 +37,10 @@ def decode_tiff(content: bytes, reader: int, asked: int | None) -> Picture | Non
                 return None
             bands = page.asarray()
             bands = np.moveaxis(bands, 0, 2) if page.axes == "SYX" else np.atleast_3d(bands)
-        if asked == bands.shape[2] and asked not in PHOTO_CHANNELS:
+        if requested == bands.shape[2] and requested not in PHOTO_CHANNELS:
             alphas = []  # tifffile calls any fourth band transparency; give it its own range
         kept = [band for band in range(bands.shape[2]) if band not in alphas]
-        if reader == 2 or (own == 3 and asked in PHOTO_CHANNELS):
+        if reader == 2 or (own == 3 and requested in PHOTO_CHANNELS):
             kept = kept[:own]  # the picture, without further bands such as infrared
         bands = bands[..., kept + alphas]
         if page.photometric == kinds.MINISWHITE:

@@ -65,7 +65,7 @@ def _first(values: Mapping[str, Any], keys: Sequence[str]) -> Any:
     return next((values[key] for key in keys if key in values), None)
 
 
-def _item(dataset: Any, index: int, label_keys: Sequence[str], asked: int | None) -> Item:
+def _item(dataset: Any, index: int, label_keys: Sequence[str], requested: int | None) -> Item:
     """Read one item. This happens on the calling thread, since a Dataset may not be thread-safe."""
     try:
         image, label = dataset[index], None
@@ -90,7 +90,7 @@ def _item(dataset: Any, index: int, label_keys: Sequence[str], asked: int | None
         picture = image.copy()  # the Dataset may reuse its buffer for the next item
         if isinstance(picture, Image.Image):
             return Item(f"item {index}", partial(of_image, picture), label)
-        return Item(f"item {index}", partial(of_array, picture, asked), label)
+        return Item(f"item {index}", partial(of_array, picture, requested), label)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # the cache lists this item as unreadable

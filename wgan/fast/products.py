@@ -29,7 +29,7 @@ def fastest(kernels: Kernels, weight: Tensor, count: int) -> Kernels:
 
 
 class Products(Kernels):
-    """Results are channels-last."""
+    """Kernels that multiply a matrix of patches (im2col). Their results are channels-last."""
 
     def output(self, image: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         patches = self._patches(image, weight)
@@ -40,7 +40,7 @@ class Products(Kernels):
         (top, left), (height, width) = self.padding, self.size
         patches = output.movedim(1, 3).contiguous() @ weight.movedim(1, 3).flatten(1)
         patches = patches.unflatten(3, (tall, wide, channels))
-        # Add up the overlapping patches, across and then down. Unlike a scatter, this repeats.
+        # Add up the overlapping patches, across and then down. A scatter is not deterministic.
         overlap = torch.ops.aten.unfold_backward
         shape = [count, rows, width + 2 * left, tall, channels]
         strips = overlap(patches.movedim(4, 5), shape, 2, wide, self.stride[1])

@@ -87,7 +87,7 @@ class SmoothTranspose(nn.ConvTranspose2d):
 
 
 class UpsampledConv(nn.Conv2d):
-    """Doubles the side by repeating pixels, and then is a 3×3 `nn.Conv2d` with the same weights.
+    """`nn.Upsample` by 2 followed by a 3×3 `nn.Conv2d`, with that convolution's weights.
 
     It is computed as the equivalent 4×4 transposed convolution, in under half the multiplications.
     """

@@ -6,7 +6,7 @@ from wgan.parallel.devices import Layout, device_type
 
 
 def wants_graph(config: Config) -> bool:
-    """`compile=auto` leaves a CPU alone, where compiling takes minutes and gains little."""
+    """Whether the config asks for a graph. `auto` does not on a CPU, where compiling is slow."""
     return device_type(config.device) == "cuda" if config.compile == "auto" else config.compile
 
 

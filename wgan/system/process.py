@@ -35,7 +35,7 @@ def configure(
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # makes cuBLAS deterministic
         torch.accelerator.set_device_index(device.index)
-        # Autograd's thread says this if its first operation is a product, and then mends it itself.
+        # Autograd's thread warns if it starts with a matrix product, and then sets the context.
         warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
         # DDP says this of a convolution with one input channel, whose stride there means nothing.
         warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
