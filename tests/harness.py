@@ -136,6 +136,10 @@ def own_loss(name):
     return f"loss._target_=tests.nets.{name}"
 
 
+# BatchNorm and noise in the generator, and dropout and spectral norm in the critic.
+USUAL = net("generator", "UsualGenerator"), net("critic", "UsualCritic")
+
+
 def last(run):
     return torch.load(Path(run) / "checkpoints" / "last.pt", weights_only=True)
 

@@ -71,6 +71,99 @@ class Dropping(Critic):
         return nn.functional.dropout(super().features(x), 0.3, self.training)
 
 
+class RandomSlope(Critic):
+    """Draws inside a kernel."""
+
+    def features(self, x):
+        return nn.functional.rrelu(super().features(x), training=self.training)
+
+
+class SharedNoise(Critic):
+    """One draw for all samples, whose first axis has the length of a pass of 8 by chance."""
+
+    def features(self, x):
+        return super().features(x) + 1e-9 * torch.randn(8, 196).to(x).mean(0)
+
+
+class FirstRowsNoise(Critic):
+    def features(self, x):
+        return super().features(x + torch.randn_like(x)[0])
+
+
+class DroppingAgain(Dropping):
+    """Draws its mask a second time, in the backward pass."""
+
+    def features(self, x):
+        return checkpoint(super().features, x, use_reentrant=False)
+
+
+class DroppingAttention(Critic):
+    def features(self, x):
+        rows = super().features(x).view(-1, 1, 14, 14)
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(rows, rows, rows, dropout_p=0.2).flatten(1)
+
+
+class Recording(Critic):
+    """Keeps a maximum, which the probes' images do not reach."""
+
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.register_buffer("highest", torch.tensor(5.0))
+
+    def forward(self, x):
+        self.highest.copy_(torch.maximum(self.highest, x.detach().max()))
+        return super().forward(x)
+
+
+class Ageing(Critic):
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int64))
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x)
+
+
+class Replacing(Critic):
+    """A power iteration that puts a new tensor in its buffer's place."""
+
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.register_buffer("u", torch.randn(4))
+
+    def forward(self, x):
+        matrix = self.conv.weight.flatten(1)
+        self.u = nn.functional.normalize((matrix @ (self.u @ matrix)).detach(), dim=0)
+        return super().forward(x) / (self.u @ matrix).norm()
+
+
+class Noise(nn.Module):
+    def forward(self, x):
+        return x + 0.1 * torch.randn(x.shape[0], 1, *x.shape[2:], device=x.device)
+
+
+def UsualGenerator(latent_size):
+    return nn.Sequential(
+        *(nn.Linear(latent_size, 4 * 49, bias=False), nn.Unflatten(1, (4, 7, 7))),
+        *(nn.BatchNorm2d(4), nn.ReLU(), Noise()),
+        *(nn.Upsample(scale_factor=2), nn.Conv2d(4, 4, 3, padding=1, bias=False)),
+        *(nn.BatchNorm2d(4), nn.ReLU(True), nn.ConvTranspose2d(4, 1, 4, 2, 1), nn.Tanh()),
+    )
+
+
+def UsualCritic():
+    """With both of torch's forms of spectral norm."""
+    return nn.Sequential(
+        nn.utils.parametrizations.spectral_norm(nn.Conv2d(1, 4, 4, 2, 1)),
+        *(nn.LeakyReLU(0.2), nn.Dropout2d(0.3)),
+        nn.utils.spectral_norm(nn.Conv2d(4, 4, 4, 2, 1)),
+        *(nn.LeakyReLU(0.2, True), nn.Dropout(0.3), nn.Flatten()),
+        nn.utils.spectral_norm(nn.Linear(196, 1)),
+    )
+
+
 class Copying(Critic):
     def features(self, x):
         return super().features(x) * torch.tensor([0.5], device=x.device)
@@ -300,6 +393,17 @@ class Plain(wgan.Loss):
 class InstanceNoise(Plain):
     def critic(self, D, real, fake, eps):
         return super().critic(D, real + torch.randn_like(real), fake, eps)
+
+
+class Concatenating(Plain):
+    def critic(self, D, real, fake, eps):
+        on_real, on_fake = D(torch.cat([real, fake])).chunk(2)
+        return {"cost": on_fake - on_real}
+
+
+class OneByOne(Plain):
+    def critic(self, D, real, fake, eps):
+        return {"cost": torch.cat([D(image) for image in fake.split(1)]) - D(real)}
 
 
 class Averaged(Plain):

@@ -112,6 +112,7 @@ class Model:
         config: schema.ModelConfig,
         data: DataInfo,
         slice_size: int | None,
+        dealing: bool,
     ) -> None:
         """`critic` builds the critic on first use, because importing its class may need consent."""
         self.classes = tuple(data.classes) if config.conditional else ()
@@ -121,6 +122,8 @@ class Model:
         self.batch_size = max(1, PIXELS_PER_BATCH // math.prod(data.shape[1:]))
         if slice_size and not generator.shipped:
             self.batch_size = slice_size
+        # In a run that deals its draws, a user's generator may have noise without having slices.
+        self._pads = bool(slice_size) or (dealing and not generator.shipped)
         self.run: Path | None = None
         self.summary: dict[str, Any] = {}
 
@@ -204,8 +207,8 @@ class Model:
         """Yield images on the CPU for each batch of latents. `positions` covers all the batches."""
         weight, start = self.weight, 0
         for latents in batches:
-            # Pad to a whole slice, so that an image's noise does not depend on the count.
-            rows = torch.arange(self.batch_size if self.slice_size else len(latents)) % len(latents)
+            # Pad to a whole batch, so that an image's noise does not depend on the count.
+            rows = torch.arange(self.batch_size if self._pads else len(latents)) % len(latents)
             these = None if positions is None else positions[start + rows].to(weight.device)
             with torch.no_grad(), globals_restored([weight.device]):
                 seed_globals(int(rng(seed, Stream.SAMPLES, start).integers(2**63)), [weight.device])

@@ -1,6 +1,7 @@
 """Opens the model of a checkpoint file, of a run folder, or of a sweep's best run."""
 
 from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -70,4 +71,5 @@ def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=T
         return adapter
 
     generator = network("generator", "averaged_generator")
-    return Model(generator, lambda: network("critic", "critic"), config, data, slice_size)
+    critic = partial(network, "critic", "critic")
+    return Model(generator, critic, config, data, slice_size, saved["dealing"])

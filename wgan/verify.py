@@ -204,10 +204,10 @@ class Checks:
             self._here(trained),
             0.0,
         )
-        if self.probe.random:
+        if self.probe.undealt:
             self.left_out.append(
-                "The GPU was not compared with the CPU, since this run draws random numbers, and "
-                "their generators differ."
+                "The GPU was not compared with the CPU, whose generator differs, since "
+                f"{self.probe.undealt}."
             )
         else:
             on_cpu = single.with_config(

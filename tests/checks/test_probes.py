@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import wgan as package
-from tests.harness import ROOT, TRAIN, arguments, gan_of, last, net, own_loss, probed
+from tests.harness import ROOT, TRAIN, USUAL, arguments, gan_of, last, net, own_loss, probed
 from wgan.config.findings import slice_size
 
 
@@ -89,25 +89,52 @@ def test_our_keywords_do_not_replace_the_users_defaults(train):
 @pytest.mark.parametrize(
     ("override", "reason"),
     [
-        (net("generator", "QuietlyNoisy"), "the generator draws random numbers"),
-        (net("generator", "NoisyByOthers"), "the generator draws random numbers"),
+        (net("generator", "NoisyByOthers"), "the generator draws random numbers from Python's"),
+        (net("critic", "RandomSlope"), "the critic draws random numbers that cannot be dealt"),
+        (net("critic", "DroppingAttention"), "the critic draws random numbers that cannot"),
+        (net("critic", "DroppingAgain"), "the critic draws random numbers that cannot"),
+        (net("critic", "SharedNoise"), "the critic draws random numbers that cannot"),
+        (net("critic", "FirstRowsNoise"), "the critic mixes samples"),
         (net("generator", "Reassigning"), "the generator writes mean"),
-        ("model.critic.norm=spectral", "the critic writes 0.parametrizations.weight.0._u"),
+        (net("critic", "Recording"), "the critic writes highest"),
+        (net("critic", "Ageing"), "the critic writes calls"),
         (net("critic", "Grouping"), "the critic mixes samples"),
-        (own_loss("InstanceNoise"), "the loss draws random numbers"),
         (own_loss("Averaged"), "the loss mixes samples"),
         (own_loss("Anchored"), "the loss writes anchor"),
+        (f"{own_loss('OneByOne')} {net('critic', 'Dropping')}", "as the loss calls it, draws"),
+        (f"{own_loss('OneByOne')} {net('critic', 'Replacing')}", "as the loss calls it, writes"),
+        (f"{net('critic', 'Dropping')} parallel.micro_batch=8", "under parallel.micro_batch"),
+        (
+            f"{net('generator', 'QuietlyNoisy')} parallel.exact=true",
+            "the generator draws random numbers under parallel.exact",
+        ),
     ],
 )
 def test_the_probes_find_why_a_run_needs_slices(override, reason):
-    setup = probed(override, "train.batch_size=32")
-    assert (
-        reason in setup.probe.reasons
-        and setup.probe.sliced
-        and setup.config.parallel.micro_batch == 8
-        and not setup.probe.faults
-    )
+    setup = probed(*override.split(), "train.batch_size=32")
+    (line,) = (note for note in setup.trainer().notes if note.startswith("Slices"))
+    assert line.startswith("Slices of 8 samples, since") and reason in line
     assert not any("WARNING" in note for note in setup.trainer().notes)
+
+
+@pytest.mark.parametrize("batch", [2, 32])
+@pytest.mark.parametrize(
+    ("override", "line"),
+    [
+        (net("generator", "QuietlyNoisy"), "Random numbers in the generator are drawn for each"),
+        (own_loss("InstanceNoise"), "Random numbers in the loss"),
+        (f"{own_loss('Concatenating')} {net('critic', 'Dropping')}", "numbers in the critic"),
+        (" ".join(USUAL), "Random numbers in the generator and the critic"),
+        ("model.critic.norm=spectral", "Buffers in the critic depend on the weights alone"),
+        (f"{net('critic', 'PowerIterating')} parallel.micro_batch=1", "Buffers in the critic"),
+        (f"{net('critic', 'Replacing')} {own_loss('OneSided')}", "Buffers in the critic"),
+        (net("generator", "SpectralTanh"), "Buffers in the generator"),
+    ],
+)
+def test_dropout_noise_and_spectral_norm_need_no_slices(override, line, batch):
+    setup = probed(*override.split(), f"train.batch_size={batch}")
+    log = "\n".join(setup.trainer().notes)
+    assert line in log and "WARNING" not in log and not setup.probe.sliced
 
 
 @pytest.mark.parametrize("norm", ["none", "group", "batch"])
@@ -131,8 +158,9 @@ def test_a_critic_that_takes_only_multiples_of_4_gets_no_other_size(train):
     assert (run / "samples" / "0000004.png").exists()
 
 
-def test_samples_with_noise_repeat_and_leave_the_callers_numbers(train):
-    model = package.load(train(net("generator", "NoisyByOthers")), trust=True)
+@pytest.mark.parametrize("name", ["NoisyByOthers", "Noisy"])
+def test_samples_with_noise_repeat_and_leave_the_callers_numbers(train, name):
+    model = package.load(train(net("generator", name)), trust=True)
     state = torch.get_rng_state()
     assert torch.equal(model.sample(13, seed=2)[:7], model.sample(7, seed=2))
     assert torch.equal(state, torch.get_rng_state())

@@ -24,8 +24,8 @@ def test_colour_images_with_classes_pass_on_uneven_shards(wgan):
     assert set(rows.values()) == {"pass"}
 
 
-@pytest.mark.parametrize("example", ["stylegan", "dcgan"])
-def test_the_examples_pass_with_their_slices(wgan, example):
+@pytest.mark.parametrize(("example", "sliced"), [("stylegan", True), ("dcgan", False)])
+def test_the_examples_pass(wgan, example, sliced):
     own = [
         f"model.{role.lower()}._target_=examples.{example}.{role}"
         for role in ("Generator", "Critic")
@@ -37,7 +37,8 @@ def test_the_examples_pass_with_their_slices(wgan, example):
     )
     result = wgan("verify", *arguments(*own, *narrow, "train.batch_size=12", *TWO))
     assert result.status == 0 and "WARNING: the device" not in result.output, result.output
-    assert "Slices of 4 samples" in result.output and "batch 12" in result.output
+    assert ("Slices of 4 samples" in result.output) == sliced
+    assert f"batch {12 if sliced else 13}" in result.output
 
 
 @pytest.mark.slow
@@ -65,7 +66,8 @@ def test_each_row_has_its_own_result(wgan):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "against_cpu"), [((), True), ([net("critic", "Dropping")], False)]
+    ("overrides", "against_cpu"),
+    [((), True), ([net("critic", "Dropping")], True), ([net("critic", "RandomSlope")], False)],
 )
 def test_the_rows_for_one_gpu(monkeypatch, overrides, against_cpu):
     """What each row would run. tests/test_gpu.py runs them."""
@@ -84,7 +86,7 @@ def test_the_rows_for_one_gpu(monkeypatch, overrides, against_cpu):
     assert rows["dp"].actual() == ("cuda", "dp", (0, 0))
     assert rows["ddp on gloo"].actual() == (2, "cuda", "ddp", (0, 0))
     assert rows["ddp on NCCL"].actual() == (1, "cuda", "ddp", (0,))
-    assert ("generators differ" in " ".join(checks.left_out)) != against_cpu
+    assert ("generator differs" in " ".join(checks.left_out)) != against_cpu
     if against_cpu:
         row = rows["the GPU against the CPU"]
         assert (row.expected()[0], row.actual()[0]) == ("cpu", "cuda")

@@ -30,7 +30,7 @@ BAD = [
     (own_loss("Bare"), r"generator\(\) must return a dict"),
     (own_loss("DenseCritic"), "must be a subclass of wgan.Loss"),
     (own_loss("OneSided") + " model.critic.norm=batch", "critic has BatchNorm"),
-    ("compile=true " + net("critic", "Dropping"), "cannot capture.*critic draws random numbers"),
+    ("compile=true " + net("critic", "RandomSlope"), "cannot capture.*critic draws random numbers"),
     ("compile=true model.conditional=true " + net("critic", "Heads"), "cannot capture.*tolist"),
     ("train.batch_size=true", "train.batch_size must be a whole number"),
     ("train.iterations=2.5", "train.iterations must be a whole number"),

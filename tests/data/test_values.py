@@ -38,7 +38,9 @@ def in_units(data, images=None):
         data.images / np.iinfo(data.images.dtype).max if images is None else images
     )
     nothing = Adapter(torch.nn.Identity(), (), (), shipped=True)
-    return Model(nothing, None, config_of().model, data.info, None).denormalize(images).numpy()
+    return (
+        Model(nothing, None, config_of().model, data.info, None, True).denormalize(images).numpy()
+    )
 
 
 def test_what_the_trainer_sees_goes_back_to_the_input():
@@ -65,7 +67,7 @@ def test_what_the_trainer_sees_goes_back_to_the_input():
         run = config("array", name, "data.size=[18,20]", "train.batch_size=3")
         run = run.replace(data=run.data.replace(size=(18, 20)))
         data = load_data(run.data)
-        sampler = BatchSampler(run, data, torch.device("cpu"), torch.float32, False)
+        sampler = BatchSampler(run, data, torch.device("cpu"), torch.float32)
         seen = sampler.for_critic(0, 0).images.double().numpy() / 255
         expected = values[sampler.order].astype(np.float64) * (255 if dtype.kind == "b" else 1)
         spans = np.ptp(data.info.units or [(0, 255)], axis=1).reshape(BY_CHANNEL)

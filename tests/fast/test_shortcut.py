@@ -137,7 +137,8 @@ def test_a_users_critic_gets_every_quick_way_that_is_safe():
         probed(net("critic", n)).probe for n in ("Critic", "Mixing", "Dropping")
     )
     assert viewing.channels_last and viewing.one_pass
-    assert not mixing.one_pass and not (dropping.one_pass or dropping.channels_last)
+    assert dropping.channels_last and not (mixing.one_pass or dropping.one_pass)
+    assert not probed(net("critic", "RandomSlope")).probe.channels_last
 
 
 def test_instance_norm_before_a_convolution_on_one_sample():

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from tests.harness import gan_of, gap, in_workers, net, own_loss, probed, slow, trace_of
+from tests.harness import USUAL, gan_of, gap, in_workers, net, own_loss, probed, slow, trace_of
 from wgan import verify
 from wgan.core.objective import Objective
 from wgan.parallel import dp
@@ -38,14 +38,21 @@ EXPERIMENTS = {
     "own loss": (*FP64, own_loss("OneSided")),
     "heads": (*FP64, "model.conditional=true", net("critic", "Heads")),
     "frozen": (*FP64, net("critic", "FrozenCritic")),
-    "noise and dropout": (*SLICED, net("generator", "QuietlyNoisy"), net("critic", "Dropping")),
+    "usual": (*FP64, *USUAL),
+    "spectral norm": (*FP64, net("generator", "SpectralTanh"), net("critic", "Replacing")),
+    "a random loss": (*FP64, own_loss("InstanceNoise")),
+    "a concatenating loss": (*FP64, own_loss("Concatenating"), net("critic", "Dropping")),
+    "in a kernel": (*SLICED, net("generator", "Noisy"), net("critic", "RandomSlope")),
+    "checkpointed dropout": (*SLICED, net("critic", "DroppingAgain")),
+    "noise and mixing": (*SLICED, net("generator", "Noisy"), net("critic", "Grouping")),
+    "noise and dropout": (*FP64, net("generator", "QuietlyNoisy"), net("critic", "Dropping")),
     "python's and numpy's": (*SLICED, net("generator", "NoisyByOthers"), own_loss("InstanceNoise")),
     "buffers": (*SLICED, net("generator", "Reassigning"), "model.critic.norm=spectral"),
-    "a frozen parameter": (*SLICED, net("critic", "PowerIterating")),
+    "a frozen parameter": (*FP64, net("critic", "PowerIterating")),
     "mixing": (*SLICED, net("critic", "Grouping")),
     "a mixing loss": (*SLICED, own_loss("Averaged")),
     "a loss with a buffer": (*SLICED, own_loss("Anchored")),
-    "batch norm and dropout": (*SLICED, "model.generator.norm=batch", net("critic", "Dropping")),
+    "batch norm and mixing": (*SLICED, "model.generator.norm=batch", net("critic", "Grouping")),
     "batch norm": (*FP64, "model=fast", "model.generator.norm=batch"),
     "batch norm in both": (
         *FP64,
@@ -56,10 +63,12 @@ EXPERIMENTS = {
 }
 CASES = [(name, ()) for name in EXPERIMENTS]
 CASES += [(name, (f"parallel.micro_batch={n}",)) for name, n in [("gp", 1), ("gp", 3), ("clip", 2)]]
+CASES += [(name, ("parallel.micro_batch=2",)) for name in ("spectral norm", "noise and dropout")]
+CASES += [("spectral norm", ("parallel.exact=true", "parallel.micro_batch=2"))]
 CASES += [("own networks", ("parallel.exact=true", "parallel.micro_batch=2"))]
 # All run on 3 devices, where shards are uneven.
 ON_EVERY_COUNT = {"default, batch 50", "gp", "clip", "conditional", "own networks", "heads"}
-ON_EVERY_COUNT |= {"noise and dropout", "buffers", "batch norm", "batch norm in both"}
+ON_EVERY_COUNT |= {"usual", "in a kernel", "buffers", "batch norm", "batch norm in both"}
 EXACT = [
     ("train.batch_size=40",),  # slices of 16, 16 and 8: with 4 devices, one has none
     ("parallel.micro_batch=3", "model.conditional=true", "log.gradients=true", *SMALL),
@@ -85,6 +94,10 @@ def with_bug(bug):
     statistics = "wgan.parallel.batch_norm._GlobalStatistics"
     return {
         "local means": mock.patch.object(Objective, "forward", local_mean),
+        "local draws": mock.patch("wgan.core.objective.Dealer", lambda _: nullcontext()),
+        "buffers that run on": mock.patch(
+            "wgan.parallel.strategy.from_same_buffers", lambda _, x: x
+        ),
         "local statistics": mock.patch(statistics, lambda _: nullcontext()),
         None: nullcontext(),
     }[bug]
@@ -131,6 +144,8 @@ def test_slices_on_one_device(name, extra):
 def test_the_bugs_would_be_caught(mode):
     plain_float32 = ("parallel.micro_batch=3", "train.batch_size=18", *SMALL)
     tasks = [(FP64, "local means"), (EXPERIMENTS["batch norm"], "local statistics")]
+    tasks += [(EXPERIMENTS["usual"], "local draws")]
+    tasks += [((*EXPERIMENTS["spectral norm"], "parallel.micro_batch=2"), "buffers that run on")]
     *buggy, rounded = traces(mode, 3, [*tasks, (plain_float32, None)])
     for (overrides, _), trace in zip(tasks, buggy, strict=True):
         assert gap(single(*overrides), trace) > 1e-3
@@ -182,7 +197,7 @@ def test_dp_adds_gradients_in_one_order_whichever_replica_finishes_first(norm):
 
 
 def test_without_slices_these_networks_would_differ():
-    for name in "noise and dropout", "buffers", "mixing", "a mixing loss":
+    for name in "in a kernel", "buffers", "mixing", "a mixing loss":
         setup = probed(*EXPERIMENTS[name])
         setup = replace(setup, probe=replace(setup.probe, sliced=False))
         whole = setup.replace(parallel=setup.config.parallel.replace(micro_batch=None))
@@ -205,6 +220,19 @@ def test_dp_runs_real_replicas_in_lasting_threads():
     assert isinstance(parallel, torch.nn.DataParallel) and module.weight.grad == 6
     assert len({thread for thread, _ in seen}) == 3
     assert not any(leaf for _, leaf in seen)
+
+
+@pytest.mark.parametrize("name", ["usual", "noise and mixing"])
+def test_dps_replicas_run_random_networks_side_by_side(name):
+    gan, meeting = gan_of(*EXPERIMENTS[name], "parallel=dp", "parallel.devices=3"), []
+    barrier = threading.Barrier(3, lambda: meeting.append(1), timeout=60)
+
+    def meet(*_):
+        barrier.wait()
+
+    gan.networks.generator.register_forward_pre_hook(meet)
+    gan.step()
+    assert len(meeting) == 2
 
 
 def test_one_failing_replica_does_not_leave_the_others_waiting():

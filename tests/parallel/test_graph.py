@@ -12,7 +12,18 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.harness import gap, in_workers, job_of, net, own_loss, probed, subset, trace_of
+from tests.harness import (
+    USUAL,
+    arguments,
+    gap,
+    in_workers,
+    job_of,
+    net,
+    own_loss,
+    probed,
+    subset,
+    trace_of,
+)
 from wgan import UserError
 from wgan.checks.probe import run_probes
 from wgan.core import gan
@@ -55,6 +66,8 @@ def weights(setup, resume_at=None):
         "train.augment=[flip,color,shift] model.conditional=true log.gradients=true",
         "loss=clip train.critic_steps=2 model.generator.norm=batch",
         f"{own_loss('OneSided')} {net('critic', 'Remembering')} train.optimizer=adam",
+        f"{net('generator', 'Noisy')} {net('critic', 'Replacing')}",
+        " ".join(USUAL),
     ],
 )
 def test_replays_across_a_resume_give_the_eager_weights(extra):
@@ -79,6 +92,7 @@ def traces_of_graphs(context, setups):
 @pytest.mark.slow
 def test_a_graph_holds_the_sums_over_ranks():
     cases = [("model.generator.norm=batch", "train.batch_size=11"), ("model.critic.norm=spectral",)]
+    cases += [(*USUAL, "train.batch_size=11"), (net("critic", "Remembering"),)]
     setups = [probed(*FALLING, *case, "compile=true", "parallel=ddp") for case in cases]
     for case, trace in zip(cases, in_workers(2, traces_of_graphs, setups), strict=True):
         assert gap(trace_of(*FALLING, *case), trace) < 1e-8
@@ -132,9 +146,16 @@ def compiled_trace(context, setup):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
-def test_the_compiled_step_is_the_eager_one_in_ddp():
-    setup = probed(*FALLING, "compile=true", "parallel=ddp")
-    assert gap(trace_of(*FALLING), in_workers(2, compiled_trace, setup)) < 1e-8
+@pytest.mark.parametrize("networks", [(), USUAL], ids=["default", "usual"])
+def test_the_compiled_step_is_the_eager_one_in_ddp(networks):
+    setup = probed(*FALLING, *networks, "compile=true", "parallel=ddp")
+    assert gap(trace_of(*FALLING, *networks), in_workers(2, compiled_trace, setup)) < 1e-8
+
+
+def test_a_trace_refuses_what_it_would_leave_out(refused):
+    words = arguments("compile=true", net("critic", "PowerIterating"))
+    with mock.patch("wgan.trainer.require_compiler"):
+        refused(r"assigns to a tensor's \.data", "train", *words)
 
 
 def test_fp16_says_that_it_has_no_graph(train):
@@ -150,7 +171,8 @@ def test_fp16_says_that_it_has_no_graph(train):
         ("parallel.exact=true", "exact mode"),
         ("precision=fp16", "fp16"),
         ("precision=fp64", "fp64"),
-        (net("critic", "Dropping"), "the critic draws random numbers"),
+        (" ".join(USUAL), None),
+        (net("critic", "RandomSlope"), "the critic draws random numbers"),
         (f"model.conditional=true {net('critic', 'Heads')}", "read a tensor's values"),
     ],
 )

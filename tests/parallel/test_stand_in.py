@@ -36,7 +36,8 @@ def test_every_mode_loss_and_precision_keeps_to_its_devices():
     cases += [
         *EXACT,
         "precision=fp16 train.optimizer=adam",
-        f"parallel=dp {net('generator', 'Noisy')}",
+        f"parallel=dp {net('generator', 'Noisy')} {net('critic', 'UsualCritic')}",
+        f"parallel=dp {net('generator', 'Noisy')} parallel.micro_batch=4",
     ]
     cases += [f"{mode} model.generator.norm=batch" for mode in MODES[::2]]
     assert errors(cases) == dict.fromkeys(cases)

@@ -13,7 +13,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 def test_a_checkpoint_is_plain(train):
     saved = last(train("parallel=dp", "log.gradients=true"))
-    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (5, 4, 0)
+    assert (saved["format"], saved["iteration"], saved["config"]["seed"]) == (6, 4, 0)
     assert all(not key.startswith("module.") for key in (*saved["generator"], *saved["critic"]))
     assert all(tensor.is_contiguous() for tensor in saved["critic"].values())
     assert all(average.any() for average in saved["gradient_averages"].values())
@@ -27,7 +27,7 @@ def test_the_disk_holds_a_bounded_number(train):
 
 @pytest.mark.parametrize(
     ("version", "factor", "settle"),
-    [(1, 1, 0), (2, 0.3, 0), (3, 0.3, 0.5), (4, 0.3, 0.5), (5, 0.3, 0.5)],
+    [(1, 1, 0), (2, 0.3, 0), *((version, 0.3, 0.5) for version in range(3, 7))],
 )
 def test_every_format_samples_and_resumes(wgan, version, factor, settle):
     """Each fixture is from its format's first release, and must never be written again."""
@@ -71,7 +71,7 @@ DAMAGE = {
     "damaged": flip_a_byte,
     "not a wgan checkpoint": lambda path: torch.save({"weight": torch.ones(1)}, path),
     "more than plain tensors": lambda path: torch.save(Payload(), path),
-    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 6}, path),
+    "newer wgan": lambda path: torch.save(torch.load(path) | {"format": 7}, path),
     "no config": lambda path: torch.save({"format": 1, "iteration": 4}, path),
     "does not exist": Path.unlink,
 }
@@ -139,3 +139,15 @@ def test_own_networks_of_format_3_go_on_as_they_trained(wgan):
     assert result.status == 0 and "began without slices" in result.output, result.output
     expected = torch.load(FIXTURES / "format_3_own_critic.pt", weights_only=True)
     assert gap(expected, last("run")["critic"]) < 1e-8
+
+
+def test_a_run_of_format_4_keeps_its_slices_its_draws_and_its_samples():
+    """It has noise, dropout and spectral norm. Its release made the expected results."""
+    path = FIXTURES / "format_4_sliced.pt"
+    expected = torch.load(FIXTURES / "format_4_sliced_results.pt", weights_only=True)
+    torch.testing.assert_close(package.load(path, trust=True).sample(5), expected["samples"])
+    for iterations in 3, 4:  # the second resume is from today's format
+        model = package.train(f"resume={path}", "trust=true", f"train.iterations={iterations}")
+        path = model.run
+    assert "Slices of 4 samples" in (path / "train.log").read_text()
+    assert gap(expected["critic"], last(path)["critic"]) < 1e-8

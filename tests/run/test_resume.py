@@ -7,6 +7,7 @@ import pytest
 from torch.utils.tensorboard import SummaryWriter
 
 from tests.harness import (
+    USUAL,
     arguments,
     contents,
     curve,
@@ -39,7 +40,7 @@ def cut_short(run):
         ("log.gradients=true", "model.conditional=true", "parallel.micro_batch=4"),
         ("loss=clip", "model.generator.norm=batch"),
         ("precision=fp16", "train.batch_size=4"),
-        (net("critic", "Dropping"), "log.gradients=true"),
+        (*USUAL, "log.gradients=true"),
         (net("generator", "NoisyByOthers"), "model.critic.norm=spectral", own_loss("Anchored")),
         ("train.augment=[flip,color,shift]", "loss=r3gan"),
     ],
@@ -239,7 +240,7 @@ def test_a_stray_checkpoint_leaves_its_neighbours_alone(run, wgan):
 
 
 def test_a_run_with_slices_keeps_their_size(train, refused):
-    run = train(net("critic", "Dropping"), "train.batch_size=32")
+    run = train(net("critic", "RandomSlope"), "train.batch_size=32")
     assert last(run)["config"]["parallel"]["micro_batch"] == 8
     assert "Slices of 8 samples, since the critic draws" in (run / "train.log").read_text()
     again = ("train", f"resume={run}", "trust=true", "train.iterations=5")

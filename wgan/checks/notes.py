@@ -34,6 +34,12 @@ def describe_setup(
     for role, names in probe.unused_parameters.items():
         if names:
             yield f"In the {role}, these train only when a sample uses them: {', '.join(names)}"
+    if probe.dealt:
+        who = " and the ".join(probe.dealt)
+        yield f"Random numbers in the {who} are drawn for each sample, and dealt to the devices"
+    if probe.weight_buffers:
+        who = " and the ".join(probe.weight_buffers)
+        yield f"Buffers in the {who} depend on the weights alone, so all devices write the same"
     yield from _describe_slices(config, probe)
 
 

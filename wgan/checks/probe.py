@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
-from wgan.checks.behaviour import examine, outputs_of, reproduces
+from wgan.checks.behaviour import Behaviour, examine
 from wgan.checks.requirements import (
     batch_norms,
     check_loss,
@@ -24,7 +24,9 @@ from wgan.checks.requirements import (
     require_usable_batch_norm,
     why_uncapturable,
 )
+from wgan.checks.splitting import Inputs, Pass, outputs_of, reproduces, with_dealing
 from wgan.config import Config
+from wgan.config.classes import is_shipped
 from wgan.config.findings import ProbeResult
 from wgan.config.job import Job
 from wgan.core.build import build_networks, probe_size
@@ -45,9 +47,13 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
         )
     networks, count = build_networks(config, data), probe_size(config)
     require_usable_batch_norm(config, networks)
-    result = _probe(networks, config, data, count)
+    result = _probe(networks, config, data, count, job.saved["dealing"] if job.saved else True)
     if job.saved:  # a run keeps the slices that it began with, or the lack of them
         result = replace(result, sliced=job.saved["sliced"])
+    elif result.dealt and (config.parallel.micro_batch or config.parallel.exact):
+        key = "exact" if config.parallel.exact else "micro_batch"
+        reason = f"the {result.dealt[0]} draws random numbers under parallel.{key}"
+        result = replace(result, sliced=True, reasons=result.reasons or (reason,))
     if wants_graph(config) and config.precision != "fp16":
         cause = why_uncapturable(networks, config, result, data, count)
         if cause and config.compile is True:
@@ -56,7 +62,9 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
     return result
 
 
-def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> ProbeResult:
+def _probe(
+    original: Networks, config: Config, data: DataInfo, count: int, dealing: bool
+) -> ProbeResult:
     """`count` is the number of samples in a pass."""
     unused_parameters = {
         role: _sometimes_unused(
@@ -86,32 +94,46 @@ def _probe(original: Networks, config: Config, data: DataInfo, count: int) -> Pr
             "over each sample: model.critic.norm=group, or nn.GroupNorm."
         )
     found = {
-        "generator": examine(networks.generator, Adapter.__call__, (z, labels)),
-        "critic": examine(networks.critic, Adapter.__call__, (x, labels)),
+        "generator": examine(networks.generator, Adapter.__call__, (z, labels), dealing),
+        "critic": examine(networks.critic, Adapter.__call__, (x, labels), dealing),
         # Probe the loss with a stateless critic, so that any randomness found is the loss's.
-        "loss": examine(_with_plain_critic(networks, data), _both_costs, (*pair, None)),
+        "loss": examine(_with_plain_critic(networks, data), _both_costs, (*pair, None), dealing),
     }
     critic = found["critic"]
+    writers = tuple(who for who in found if found[who].weight_buffers)
+    drawers = tuple(who for who in found if found[who].dealt)
+    if (critic.dealt or critic.weight_buffers) and not is_shipped(str(config.loss.target)):
+        # A loss may give the critic other rows than the samples, or call it once for each.
+        both = Networks(networks.critic, networks.critic, networks.loss)
+        together = examine(both, _both_costs, (*pair, labels), dealing)
+        if together.undealt or not (critic.reasons or found["loss"].reasons):
+            found["critic, as the loss calls it,"] = together
+    undealt = next((f"the {who} {b.undealt}" for who, b in found.items() if b.undealt), None)
 
     def agrees(channels_last: bool) -> bool:
         tuned = copy_of(networks)
         tuned.tune(channels_last, one_pass=False)
-        run = partial(_critics_gradients, second=differentiates)
-        return reproduces(outputs_of(networks, run, (x, labels)), tuned, run, (x, labels), 1e-2)
+        run: Pass = partial(_critics_gradients, second=differentiates)
+        inputs: Inputs = x, labels
+        if not undealt:
+            run, inputs = with_dealing(run, inputs)
+        return reproduces(outputs_of(networks, run, inputs), tuned, run, inputs, 1e-2)
 
-    # Random numbers fill a tensor in memory order, so channels-last would move them.
-    channels_last = networks.critic.shipped or (
-        not (critic.random or critic.faults) and agrees(True)
-    )
+    # torch's random numbers fill a tensor in memory order, so channels-last would move them.
+    by_torch = undealt and (critic.undealt or critic.dealt)
+    channels_last = networks.critic.shipped or (not (by_torch or critic.faults) and agrees(True))
     return ProbeResult(
-        random=any(behaviour.random for behaviour in found.values()),
+        dealing=dealing,
+        dealt=() if undealt else drawers,
+        undealt=undealt,
+        weight_buffers=writers,
         reasons=tuple(f"the {who} {what}" for who in found for what in found[who].reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         sliced=any(behaviour.reasons for behaviour in found.values()),
         batch_norm=has_norms,
         shortcut=channels_last or (not critic.faults and agrees(False)),
         channels_last=channels_last,
-        one_pass=not (critic.reasons or critic.faults or critic_norms),
+        one_pass=critic == Behaviour() and not critic_norms,
         unused_parameters=unused_parameters,
         pixel_range=output_range(original.generator, z, labels),
     )

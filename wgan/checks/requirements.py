@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
 
 from wgan import UserError
-from wgan.checks.behaviour import RANDOM, AutogradSpy
+from wgan.checks.behaviour import AutogradSpy
 from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.core.objective import BoundCritic, Networks, Objective
@@ -29,13 +29,13 @@ def why_uncapturable(
 ) -> str | None:
     """Return why a graph cannot replay the networks and the loss, or None if it can.
 
-    A graph replays fixed operations, so nothing may be random or read a tensor's values.
-    Tensors on the `meta` device have no values, so a pass there fails if anything reads one.
+    A graph replays fixed operations, so nothing may use a global generator or read a tensor's
+    values. Tensors on the `meta` device have no values, so a pass there fails if one is read.
     """
-    if causes := [*(reason for reason in probe.reasons if reason.endswith(RANDOM)), *probe.faults]:
-        return causes[0].partition(". ")[0]
+    if probe.undealt or probe.faults:
+        return probe.undealt or probe.faults[0].partition(". ")[0]
     (z, labels), (x, _) = (example(role, config.model, data, count) for role in ROLES)
-    batch = Batch(x.byte(), z, labels=labels)
+    batch = Batch(x.byte(), z, labels=labels, keys=torch.arange(count) if probe.dealt else None)
     batches = batch._replace(eps=x[:, :1, :1, :1]), batch
     meta, subject = torch.device("meta"), copy_of(networks).to("meta")
     try:

@@ -22,7 +22,10 @@ class DataResult:
 class ProbeResult:
     """What `checks.probe` has found out about the networks and the loss."""
 
-    random: bool  # they draw from a global random generator
+    dealing: bool  # False in a run that began before format 6: any draw or buffer needs slices
+    dealt: tuple[str, ...]  # those whose draws come from each sample's stream
+    undealt: str | None  # who draws from a global generator instead, and why
+    weight_buffers: tuple[str, ...]  # those whose buffers depend on the weights alone
     reasons: tuple[str, ...]  # why their result depends on how the batch is split
     faults: tuple[str, ...]  # why their result cannot be reproduced, even with slices
     sliced: bool  # the batch is cut into slices of `parallel.micro_batch`, on one device too

@@ -1,6 +1,7 @@
 """Algorithm 1 of Gulrajani et al. (2017). Nothing here knows its parallel strategy or its rank."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,9 +43,8 @@ class Gan:
             networks.tune(probe.channels_last, probe.one_pass)
         self.networks = networks.to(layout.device, dtype)
         graphed = uses_graph(config, probe, layout)
-        self.sampler = BatchSampler(
-            config, data, layout.device, dtype, probe.sliced and not graphed
-        )
+        keyed, seeded = bool(probe.dealt), probe.sliced and not graphed
+        self.sampler = BatchSampler(config, data, layout.device, dtype, keyed=keyed, seeded=seeded)
         self.ema = copy_of(networks.generator).eval().requires_grad_(False)
         self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
         self.critic = Player("critic", networks, config, probe, layout)
@@ -126,15 +126,16 @@ class Gan:
 
     def model(self) -> Model:
         """Return the EMA generator and a copy of the critic. Using them does not change the run."""
-        critic = self.networks.critic
+        critic, dealing = partial(copy_of, self.networks.critic), self.probe.dealing
         slice_size = self.config.parallel.micro_batch if self.probe.sliced else None
-        return Model(self.ema, lambda: copy_of(critic), self.config.model, self.data, slice_size)
+        return Model(self.ema, critic, self.config.model, self.data, slice_size, dealing)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the part of a checkpoint that training changes. Its tensors are not copies."""
         state = {
             "iteration": self.iteration,
             "sliced": self.probe.sliced,
+            "dealing": self.probe.dealing,
             **{role: player.network.state_dict() for role, player in self.players.items()},
             "averaged_generator": self.ema.network.state_dict(),
             "loss": self.networks.loss.state_dict(),

@@ -13,6 +13,8 @@ from wgan.data.batch import Batch
 from wgan.fast import Shortcut
 from wgan.losses import Loss, Terms
 from wgan.networks.build import Adapter
+from wgan.parallel.random_layers import Dealer
+from wgan.system.streams import Streams
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Input gradients have a norm near 1, spread over many pixels and layers, and the smaller ones
@@ -106,6 +108,12 @@ class Objective(nn.Module):
         return total, {name: term.detach() for name, term in terms.items()}
 
     def terms(self, batch: Batch) -> Terms:
+        if batch.keys is None:
+            return self._terms(batch)
+        with Dealer(Streams(batch.keys, batch.latents.dtype)):
+            return self._terms(batch)
+
+    def _terms(self, batch: Batch) -> Terms:
         with torch.set_grad_enabled(self.role == "generator"):
             fake = self.networks.generate(batch.latents, batch.labels)
         real, fake = self._critic_inputs(batch, fake)

@@ -17,10 +17,18 @@ from wgan.system.seeding import Stream, rng
 
 class BatchSampler:
     def __init__(
-        self, config: Config, data: Dataset, device: torch.device, dtype: torch.dtype, seeded: bool
+        self,
+        config: Config,
+        data: Dataset,
+        device: torch.device,
+        dtype: torch.dtype,
+        *,
+        keyed: bool = False,
+        seeded: bool = False,
     ) -> None:
-        """With `seeded`, each batch also has `seeds` for the global random generators."""
-        self.config, self.device, self.dtype, self.seeded = config, device, dtype, seeded
+        """With `keyed`, each batch also has `keys`, and with `seeded` it has `seeds`."""
+        self.config, self.device, self.dtype = config, device, dtype
+        self.keyed, self.seeded = keyed, seeded
         self.labels = data.labels if config.model.conditional else None
         # Few of torch's operations take uint16, so 16 bits are held as int16.
         deep = data.images.dtype == np.uint16
@@ -55,6 +63,8 @@ class BatchSampler:
         if self.config.train.augment:
             uniform = source.random((batch.size, augment.DRAWS), np.float32)
             batch = batch._replace(augmentation=self._floats(uniform))
+        if self.keyed:
+            batch = batch._replace(keys=self._send(source.integers(2**63, size=batch.size)))
         if self.seeded:
             batch = batch._replace(seeds=source.integers(2**63, size=batch.size))
         return batch

@@ -46,7 +46,7 @@ class DDP(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         context, factor, results = self.layout.context, scale / batch.size, []
         mine = batch.shard(context.rank, context.world_size).split(self.micro_batch)
-        for piece in mine:
+        for piece in self.passes(self.objective, mine):
             with nullcontext() if piece is mine[-1] else self.parallel.no_sync():
                 with global_statistics(self.probe, context.sum):
                     total, terms = self.parallel(factor, piece)
@@ -92,7 +92,8 @@ class FlatDDP(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         context, results = self.layout.context, []
         flat = scale.new_zeros(sum(weight.numel() for weight in self.weights))
-        for piece in batch.shard(context.rank, context.world_size).split(self.micro_batch):
+        mine = batch.shard(context.rank, context.world_size).split(self.micro_batch)
+        for piece in self.passes(self.objective, mine):
             with global_statistics(self.probe, context.sum):
                 total, terms = self.objective(scale / batch.size, piece)
             gradients = torch.autograd.grad(total, self.weights, materialize_grads=True)

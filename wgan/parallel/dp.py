@@ -23,7 +23,8 @@ class DP(Strategy):
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         devices, factor, results = self.layout.devices, scale / batch.size, []
-        for piece in batch.split(self.micro_batch and self.micro_batch * len(devices)):
+        pieces = batch.split(self.micro_batch and self.micro_batch * len(devices))
+        for piece in self.passes(self.objective, pieces):
             count = min(len(devices), piece.size)
             across, inputs = _AllReduce(count), []
             for i, device in enumerate(devices[:count]):
@@ -103,9 +104,11 @@ def _replica(
             replica._modules[name] = None if child is None else _replica(child, device, first, made)
         for name, weight in module._parameters.items():
             replica._parameters[name] = None if weight is None else made[weight]
-        for name, buffer in module._buffers.items():
-            keep = first or buffer is None
-            replica._buffers[name] = buffer if keep else buffer.to(device, copy=True)  # type: ignore[union-attr]
+        if first:  # the dict itself is shared, since `forward` may replace a buffer
+            replica._buffers = module._buffers
+        else:
+            for name, buffer in module._buffers.items():
+                replica._buffers[name] = None if buffer is None else buffer.to(device, copy=True)
     return made[module]
 
 

@@ -149,7 +149,7 @@ def _as_compiled_trace(
     iterate: Callable[[], Any], state: Callable[[], dict[str, Tensor]]
 ) -> Callable[[], Any]:
     aten = torch.ops.aten
-    with _TensorLearningRates():
+    with _Traceable():
         traced = make_fx(lambda: iterate(), {aten._fused_adamw_.tensor_lr: _adamw})()
     for node in reversed(traced.graph.nodes):
         if getattr(node.target, "namespace", None) == "profiler":
@@ -204,11 +204,17 @@ def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
         weight.mul_(1 - lr * decay).sub_(lr / (1 - beta1 ** step.double()) * mean / size)
 
 
-class _TensorLearningRates(TorchFunctionMode):
-    """Keeps a learning rate a tensor. On a CPU, torch's RMSprop would convert it to a float."""
+class _Traceable(TorchFunctionMode):
+    """Handles the two calls that a trace would silently get wrong."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            raise UserError(
+                "compile=true cannot trace this run on a CPU, since it assigns to a tensor's "
+                ".data. Assign to the buffer itself, or leave compile=true out."
+            )
+        # On a CPU, torch's RMSprop would convert the learning rate to a float.
         if func is torch._foreach_addcdiv_ and isinstance(kwargs.get("value"), Tensor):
             weights, gradients, sizes = args
             return func(weights, torch._foreach_mul(gradients, kwargs["value"]), sizes)

@@ -1,8 +1,9 @@
 """Cuts the batch into slices whose size does not depend on the devices, and deals them out.
 
-That makes three kinds of network the same on any device count. A network that draws random numbers
-gets a seed for each slice. One that writes buffers starts each slice from the same values, and
-keeps those that the first slice wrote. One that mixes samples always mixes the same samples.
+That makes three kinds of network the same on any device count. A network whose draws cannot be
+dealt gets a seed for each slice. One whose buffers depend on the batch starts each slice from the
+same values, and keeps those that the first slice wrote. One that mixes samples always mixes the
+same samples.
 
 `parallel.exact` uses slices too. A float sum depends on its order, and so on the devices. So each
 slice runs on one thread, and their gradients are added as integers, where order cannot matter.
@@ -31,7 +32,7 @@ class Sliced(Strategy):
         trained = set(self.weights)
         names = [name for name, weight in self.objective.named_parameters() if weight in trained]
         copies = [copy_of(self.objective).to(device) for device in self.layout.devices[1:]]
-        return [_Replica(module, names, self.probe.sliced) for module in (self.objective, *copies)]
+        return [_Replica(module, names) for module in (self.objective, *copies)]
 
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         context, (first, *others) = self.layout.context, self.replicas
@@ -46,11 +47,12 @@ class Sliced(Strategy):
             replica, its_scale = self.replicas[index], scale.to(self.layout.devices[index])
             kind = IntegerSum if self.config.parallel.exact else FloatSum
             total = kind(replica.weights, its_scale, len(slices))
-            return total, replica.run(mine[index::here], its_scale / batch.size, total)
+            pieces = self.passes(replica.module, mine[index::here])
+            return total, [replica.run(piece, its_scale / batch.size, total) for piece in pieces]
 
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's random generators, and on a CPU torch's too.
-        one_at_a_time = here == 1 or self.probe.random
+        one_at_a_time = here == 1 or self.probe.undealt
         done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
         for part, terms in rest:
@@ -59,8 +61,9 @@ class Sliced(Strategy):
         gradients = views(total.gradient(context.sum(total.sum)), first.weights)
         for weight, gradient in zip(first.weights, gradients, strict=True):
             weight.grad = gradient
-        if first.buffers and context.world_size > 1:
-            self._take_first_ranks([buffer for _, _, buffer in first.buffers])
+        buffers = list(self.objective.buffers())
+        if buffers and context.world_size > 1 and self.resets_buffers:
+            self._take_first_ranks(buffers)
         return results
 
     @torch.no_grad()
@@ -78,38 +81,18 @@ class Sliced(Strategy):
 class _Replica:
     """The objective on one device."""
 
-    def __init__(self, module: nn.Module, trained: list[str], resets_buffers: bool) -> None:
+    def __init__(self, module: nn.Module, trained: list[str]) -> None:
         self.module, self.weights = module, [module.get_parameter(name) for name in trained]
-        self.buffers = [
-            (layer, name, buffer.detach())
-            for layer in module.modules()
-            for name, buffer in layer.named_buffers(recurse=False)
-            if resets_buffers
-        ]
 
     def tensors(self) -> list[Tensor]:
         return [*self.module.parameters(), *self.module.buffers()]
 
-    def run(self, slices: list[Batch], factor: Tensor, total: "FloatSum") -> list[Terms]:
-        start = kept = self._read_buffers()
-        results = []
-        for i, piece in enumerate(slices):
-            if piece.seeds is not None:
-                seed_globals(int(piece.seeds[0]), [factor.device])
-            objective, terms = self.module(factor, piece.to(factor.device))
-            total.add(torch.autograd.grad(objective, self.weights, materialize_grads=True))
-            results.append(terms)
-            kept = self._read_buffers() if i == 0 else kept
-            self._write_buffers(kept if piece is slices[-1] else start)
-        return results
-
-    def _read_buffers(self) -> list[Tensor]:
-        return [layer.get_buffer(name).detach().clone() for layer, name, _ in self.buffers]
-
-    def _write_buffers(self, values: list[Tensor]) -> None:
-        """Write the values into the original tensors, even if `forward` has replaced a buffer."""
-        for (layer, name, buffer), value in zip(self.buffers, values, strict=True):
-            setattr(layer, name, buffer.detach().copy_(value))
+    def run(self, piece: Batch, factor: Tensor, total: "FloatSum") -> Terms:
+        if piece.seeds is not None:
+            seed_globals(int(piece.seeds[0]), [factor.device])
+        objective, terms = self.module(factor, piece.to(factor.device))
+        total.add(torch.autograd.grad(objective, self.weights, materialize_grads=True))
+        return terms
 
 
 class FloatSum:

@@ -1,6 +1,7 @@
 """The base class of the parallel strategies, and the strategy for one device."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.data.batch import Batch
 from wgan.losses import Terms
+from wgan.parallel.buffers import from_same_buffers
 from wgan.parallel.devices import Layout
 
 
@@ -24,6 +26,7 @@ class Strategy(ABC):
         self.objective, self.weights, self.layout = objective, weights, layout
         self.config, self.probe = config, probe
         self.micro_batch = config.parallel.micro_batch
+        self.resets_buffers = probe.sliced or bool(probe.weight_buffers)
 
     def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
         """Leave on the weights the gradient of `scale` × the mean cost of the global batch.
@@ -43,6 +46,10 @@ class Strategy(ABC):
         A mean of the devices' means would be wrong where their shards differ in size.
         """
 
+    def passes(self, objective: nn.Module, pieces: list[Batch]) -> Iterable[Batch]:
+        """Yield the pieces that one device runs in turn, and reset the buffers between them."""
+        return from_same_buffers(objective, pieces) if self.resets_buffers else pieces
+
     def fill_gradients(self) -> None:
         """Give zero gradients to the weights that no sample used, as a sum over devices would."""
         for weight in self.weights:
@@ -53,7 +60,7 @@ class Strategy(ABC):
 class Single(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         factor, results = scale / batch.size, []
-        for piece in batch.split(self.micro_batch):
+        for piece in self.passes(self.objective, batch.split(self.micro_batch)):
             total, terms = self.objective(factor, piece)
             total.backward(inputs=self.weights)
             results.append(terms)

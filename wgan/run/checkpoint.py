@@ -41,8 +41,12 @@ def _from_4(checkpoint: Checkpoint) -> None:
     data["units"] = span and (tuple(span),) * data["channels"]
 
 
+def _from_5(checkpoint: Checkpoint) -> None:
+    checkpoint["dealing"] = False
+
+
 # Each migration turns a checkpoint of that format into one of the next, in place.
-MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4}
+MIGRATIONS = {1: _from_1, 2: _from_2, 3: _from_3, 4: _from_4, 5: _from_5}
 FORMAT = len(MIGRATIONS) + 1
 
 

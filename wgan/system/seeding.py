@@ -40,9 +40,10 @@ def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
             torch.mps.manual_seed(seed)
 
 
-def global_state() -> bytes:
-    """Return the state of Python's, NumPy's and torch's CPU generators. Any draw changes it."""
-    return pickle.dumps([random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()])
+def global_state() -> dict[str, bytes]:
+    """Return the state of each global generator on the CPU. Any draw changes it."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
+    return dict(zip(("Python", "NumPy", "torch"), map(pickle.dumps, states), strict=True))
 
 
 @contextmanager
