@@ -63,6 +63,7 @@ class Trainer:
         # Build the networks. Their weights come from the seed, or from the run that `init` names.
         exact = config.parallel.exact
         process.configure(layout.device, layout.threads, exact=exact, **to_dict(config.cuda))
+        process.keep_freed_memory(large=layout.device.type == "cpu")
         networks = build_networks(config, info)
         saved = job.saved and with_all_optimizer_positions(job.saved, networks, config, info)
         if config.init and not saved:

@@ -26,19 +26,19 @@ def configure(
     torch.set_num_threads(threads or min(torch.get_num_threads(), usable_cores()))
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
-    _keep_freed_memory()
+    keep_freed_memory()
     _choose_products(device)
     # The fused attention kernels have no second derivative.
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_mem_efficient_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
+    # DDP says this of a convolution with one input channel, whose stride there means nothing.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     if device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # makes cuBLAS deterministic
         torch.accelerator.set_device_index(device.index)
         # Autograd's thread warns if it starts with a matrix product, and then sets the context.
         warnings.filterwarnings("ignore", "Attempting to run cuBLAS, but there was no current CUDA")
-        # DDP says this of a convolution with one input channel, whose stride there means nothing.
-        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         torch.use_deterministic_algorithms(exact)
         torch.backends.cudnn.benchmark = autotune and not exact
         torch.backends.cudnn.deterministic = not torch.backends.cudnn.benchmark
@@ -56,11 +56,12 @@ def configure_for_use() -> None:
 def restored() -> Iterator[None]:
     """Suspend the caller's inference mode and autocast, and later undo `configure` and seeding.
 
-    The allocator's settings cannot be read, so they are not restored.
+    The allocator's settings cannot be read, so it goes on keeping small tensors' memory.
     """
     backends, cuda, cudnn = torch.backends, torch.backends.cuda, torch.backends.cudnn
     used = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with ExitStack() as undo:
+        undo.callback(keep_freed_memory)
         undo.enter_context(globals_restored([torch.device("cuda", i) for i in used]))
         # Callbacks run in reverse order, and TF32's older switches also set the newer ones.
         parts = cuda.matmul, cudnn.conv, cudnn.rnn, backends.mkldnn.matmul  # type: ignore[attr-defined]
@@ -91,13 +92,19 @@ def restored() -> Iterator[None]:
         yield
 
 
-def _keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again."""
+def keep_freed_memory(large: bool = False) -> None:
+    """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again.
+
+    `large` includes tensors over 32 MB. That suits training on a CPU, whose sizes repeat. Without
+    it, they go back to the system when freed.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, most_mappings = -1, -3, -4
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 32 << 20)  # glibc's maximum
-        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(trim_threshold, -1 if large else 1 << 30)
+        libc.mallopt(most_mappings, 0 if large else 65536)
+        libc.malloc_trim(0)
 
 
 def _choose_products(device: torch.device) -> None:
