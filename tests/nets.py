@@ -39,6 +39,25 @@ class Noisy(Generator):
         return super().forward(z + 0.1 * torch.randn_like(z))
 
 
+class Viewing(nn.Module):
+    def __init__(self, latent_size):
+        super().__init__()
+        self.conv, self.pixels = nn.ConvTranspose2d(latent_size, 2, 3), nn.Linear(18, 784)
+
+    def features(self, z):
+        return self.conv(z.view(len(z), -1, 1, 1))
+
+    def forward(self, z):
+        return self.pixels(self.features(z).view(len(z), -1)).sigmoid()
+
+
+class WritingThroughAView(Viewing):
+    def features(self, z):
+        features = super().features(z)
+        features.view(len(z), -1).mul_(5)
+        return features
+
+
 class Critic(nn.Module):
     """Smooth, with a convolution without a bias, a `view`, a spare layer, and N scores."""
 

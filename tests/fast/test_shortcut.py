@@ -2,19 +2,23 @@
 
 import copy
 import random
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import FlopCounterMode
 
+import wgan
 from benchmarks import residual
-from tests.harness import gap, gradients_of, net, probed
+from tests.harness import USUAL, gap, gradients_of, net, probed
 from wgan import losses
 from wgan.config.classes import find
 from wgan.config.source import loss_files
 from wgan.core.objective import BoundCritic, Networks
+from wgan.fast import Shortcut
 from wgan.networks.build import Adapter
 
 ACTIVATIONS = [
@@ -41,6 +45,7 @@ class Block(nn.Module):
             )
         )
         self.norm = choose([nn.Identity(), nn.GroupNorm(2, outputs), nn.InstanceNorm2d(outputs)])
+        self.up = choose([nn.Identity(), nn.Identity(), nn.Upsample(scale_factor=2)])
         self.inner = choose(
             [
                 nn.Conv2d(outputs, outputs, 3, padding=1),
@@ -51,7 +56,7 @@ class Block(nn.Module):
         self.pool = choose([nn.Identity(), nn.AvgPool2d(2, 1), nn.MaxPool2d(2, 1), nn.ZeroPad2d(1)])
 
     def forward(self, x):
-        x = self.first(self.norm(self.conv(x)) + 0)
+        x = self.up(self.first(self.norm(self.conv(x)) + 0))
         return self.pool(self.second(x + self.inner(x)))
 
 
@@ -125,6 +130,7 @@ def test_tuned_equals_plain_for_any_critic_and_loss(seed):
         ),
         "model=resnet model.critic.filters=8 model.generator.filters=8",
         net("critic", "Dropping"),
+        " ".join(USUAL),
     ],
 )
 def test_whole_runs_agree_on_both_paths(recipe):
@@ -148,6 +154,69 @@ def test_instance_norm_before_a_convolution_on_one_sample():
     given = critic, losses.GradientPenalty(1), torch.rand(1, 3, 8, 8).double()
     for layout in "channels last", "stock":
         assert gap(gradients(*given, None), gradients(*given, layout)) < 1e-10
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        nn.InstanceNorm2d(4, affine=True),
+        nn.InstanceNorm2d(4, track_running_stats=True),
+        nn.LayerNorm((4, 6, 5)),
+        nn.LayerNorm((4, 6, 5), elementwise_affine=False),
+        nn.LayerNorm(5),
+    ],
+    ids=str,
+)
+def test_the_norms_have_the_stock_gradients(norm, count):
+    torch.manual_seed(0)
+    for weight in norm.parameters():
+        nn.init.normal_(weight)
+    critic = nn.Sequential(nn.Conv2d(3, 4, 3), norm, nn.SiLU(), nn.Flatten(), nn.Linear(120, 1))
+    for loss in losses.GradientPenalty(1), OfTheWeights():
+        given = critic.double(), loss, torch.rand(count, 3, 8, 7).double()
+        assert gap(gradients(*given, None), gradients(*given, "channels last")) < 1e-10
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_upsampling_and_then_convolving_has_the_stock_gradients(seed):
+    choose = random.Random(seed).choice
+    torch.manual_seed(seed)
+    side, scale = choose([1, 3, 3, 4, 5]), choose([2, 2, 2, 2.1, 3, (2, 1)])
+    mode, written = choose(["nearest"] * 4 + ["bilinear"]), choose([None] * 3 + [0, 1])
+    stride, padding = choose([(1, side // 2)] * 3 + [(1, 0), (2, 1), (1, "valid")])
+    conv = nn.Conv2d(2, choose([1, 3, 20]), side, stride, padding).double()
+    images = torch.randn(2, 2, choose([5, 9]), 6, dtype=torch.float64, requires_grad=True)
+
+    def run(scope):
+        with scope:
+            source = images + 0
+            doubled = F.interpolate(source, scale_factor=scale, mode=mode)
+            if written is not None:
+                (source, doubled)[written].mul_(2)
+            y = conv(doubled)
+        found = torch.autograd.grad(y.square().sum(), [images, *conv.parameters()])
+        return dict(enumerate([y.detach(), *found]))
+
+    assert gap(run(nullcontext()), run(Shortcut(choose([True, False])))) < 1e-10
+
+
+def test_upsampling_is_folded_into_the_convolution():
+    layers, counts = nn.Sequential(nn.Upsample(None, 2), nn.Conv2d(20, 20, 3, 1, "same")), []
+    for scope in nullcontext(), Shortcut(True):
+        with FlopCounterMode(display=False) as counter, scope:
+            layers(torch.zeros(1, 20, 4, 4))
+        counts.append(counter.get_total_flops())
+    assert counts[1] / counts[0] == pytest.approx(4 / 9)
+
+
+def test_a_users_generator_gets_the_shortcut_only_if_it_agrees(train):
+    assert probed(*USUAL).probe.quick_generator
+    for name in "WritingThroughAView", "NoisyByOthers":
+        assert not probed(net("generator", name)).probe.quick_generator
+    run = train(net("generator", "Viewing"))
+    assert probed(net("generator", "Viewing")).probe.quick_generator
+    assert wgan.load(run, trust=True).sample(2).shape == (2, 1, 28, 28)
 
 
 def test_a_critic_that_recomputes_its_layers_takes_the_plain_path(train):

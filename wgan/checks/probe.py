@@ -110,18 +110,26 @@ def _probe(
             found["critic, as the loss calls it,"] = together
     undealt = next((f"the {who} {b.undealt}" for who, b in found.items() if b.undealt), None)
 
-    def agrees(channels_last: bool) -> bool:
+    def agrees(role: str, channels_last: bool) -> bool:
+        """Whether a network gives the same outputs and gradients under the shortcut."""
+        behaviour = found[role]
+        # torch's random numbers fill a tensor in memory order, so channels-last would move them.
+        moves_draws = channels_last and undealt and (behaviour.undealt or behaviour.dealt)
+        if getattr(networks, role).shipped:
+            return True
+        if behaviour.faults or moves_draws:
+            return False
         tuned = copy_of(networks)
-        tuned.tune(channels_last, one_pass=False)
+        tuned.tune(channels_last, one_pass=False, quick_generator=True)
         run: Pass = partial(_critics_gradients, second=differentiates)
         inputs: Inputs = x, labels
+        if role == "generator":
+            run, inputs = _generators_gradients, (z, labels)
         if not undealt:
             run, inputs = with_dealing(run, inputs)
         return reproduces(outputs_of(networks, run, inputs), tuned, run, inputs, 1e-2)
 
-    # torch's random numbers fill a tensor in memory order, so channels-last would move them.
-    by_torch = undealt and (critic.undealt or critic.dealt)
-    channels_last = networks.critic.shipped or (not (by_torch or critic.faults) and agrees(True))
+    channels_last = agrees("critic", True)
     return ProbeResult(
         dealing=dealing,
         dealt=() if undealt else drawers,
@@ -131,9 +139,10 @@ def _probe(
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         sliced=any(behaviour.reasons for behaviour in found.values()),
         batch_norm=has_norms,
-        shortcut=channels_last or (not critic.faults and agrees(False)),
+        shortcut=channels_last or agrees("critic", False),
         channels_last=channels_last,
         one_pass=critic == Behaviour() and not critic_norms,
+        quick_generator=agrees("generator", True),
         unused_parameters=unused_parameters,
         pixel_range=output_range(original.generator, z, labels),
     )
@@ -230,6 +239,14 @@ def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: 
         scores.sum() + slope.square().sum(), trained, materialize_grads=True
     )
     return torch.cat([part.flatten() for part in (scores, *found)])
+
+
+def _generators_gradients(networks: Networks, z: Tensor, y: Tensor | None) -> Tensor:
+    """Return the images, and the gradients of their mean square at the generator's weights."""
+    images = networks.generate(z, y)
+    trained = [weight for weight in networks.generator.parameters() if weight.requires_grad]
+    found = torch.autograd.grad(images.square().mean(), trained, materialize_grads=True)
+    return torch.cat([part.flatten() for part in (images, *found)])
 
 
 def _with_plain_critic(networks: Networks, data: DataInfo) -> Networks:

@@ -33,6 +33,7 @@ class ProbeResult:
     shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
     channels_last: bool  # the critic has the same gradients in channels-last
     one_pass: bool  # the critic can score real and fake images in one pass
+    quick_generator: bool  # the generator has the same gradients under a channels-last shortcut
     unused_parameters: dict[str, tuple[str, ...]]  # by network: those that some samples do not use
     pixel_range: Range | None  # the generator's output range, if its last activation bounds it
     uncapturable: str | None = None  # why a graph cannot replay them, if the run wants one

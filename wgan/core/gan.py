@@ -40,7 +40,7 @@ class Gan:
         dtype = torch.float64 if config.precision == "fp64" else torch.float32
         self.data, self.layout, self.iteration = data.info, layout, 0
         if config.loss.tuned and probe.shortcut:
-            networks.tune(probe.channels_last, probe.one_pass)
+            networks.tune(probe.channels_last, probe.one_pass, probe.quick_generator)
         self.networks = networks.to(layout.device, dtype)
         graphed = uses_graph(config, probe, layout)
         keyed, seeded = bool(probe.dealt), probe.sliced and not graphed

@@ -28,14 +28,16 @@ class Networks(nn.Module):
     def __init__(self, generator: Adapter, critic: Adapter, loss: Loss) -> None:
         super().__init__()
         self.generator, self.critic, self.loss = generator, critic, loss
-        self.tuned = self.channels_last = self.one_pass = False
+        self.tuned = self.channels_last = self.one_pass = self.quick_generator = False
 
-    def tune(self, channels_last: bool, one_pass: bool) -> None:
-        """Turn on the shortcut.
+    def tune(self, channels_last: bool, one_pass: bool, quick_generator: bool = False) -> None:
+        """Turn on the shortcut for the critic, and with `quick_generator` for the generator too.
 
         With `one_pass`, the critic scores real and fake images together.
         """
         self.tuned, self.channels_last, self.one_pass = True, channels_last, one_pass
+        self.quick_generator = quick_generator
+        # A user's generator keeps its weights' format, since it also samples without the shortcut.
         for network, suits in (
             (self.generator, self.generator.shipped),
             (self.critic, channels_last),
@@ -50,8 +52,11 @@ class Networks(nn.Module):
         both.load_state_dict(weights, strict=False)
 
     def generate(self, latents: Tensor, labels: Tensor | None) -> Tensor:
-        with Shortcut(True) if self.tuned and self.generator.shipped else nullcontext():
-            return self.generator(latents, labels).to(latents.dtype)
+        with Shortcut(True) if self.quick_generator else nullcontext():
+            images = self.generator(latents, labels).to(latents.dtype)
+        return (
+            images.contiguous() if self.quick_generator and not self.generator.shipped else images
+        )
 
     def score(self, images: Tensor, labels: Tensor | None) -> Tensor:
         """Return the scores in the images' dtype, so that costs stay float32 under autocast."""

@@ -8,14 +8,16 @@ in any network. Smooth layers still send their gradient back through the forward
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from wgan.fast.convolution import conv2d, conv_transpose2d
+from wgan.fast.convolution import conv2d, conv_transpose2d, upsampled_conv2d
+from wgan.fast.layout import to_channels_last, with_like_gradient
+from wgan.fast.norms import instance_norm, layer_norm
 
 __all__ = ["Shortcut"]
 
@@ -23,18 +25,47 @@ __all__ = ["Shortcut"]
 class Shortcut(TorchFunctionMode):
     """A scope for a forward pass.
 
-    Without `channels_last`, convolutions return contiguous tensors.
+    Its convolutions return channels-last tensors with `channels_last`, and else contiguous ones.
     """
 
     def __init__(self, channels_last: bool) -> None:
         super().__init__()
         self.channels_last = channels_last
+        self.upsampling: _Upsampling | None = None  # the latest
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = _SWAPS.get(func, func)(*args, **(kwargs or {}))
-        if not self.channels_last and func in (F.conv2d, F.conv_transpose2d):
-            return result.contiguous()
+        kwargs = kwargs or {}
+        if func in (F.conv2d, F.conv_transpose2d):
+            return self._convolve(func, *args, **kwargs)
+        if self.channels_last and func in (F.batch_norm, F.group_norm):
+            args = to_channels_last(args[0]), *args[1:]
+        result = _SWAPS.get(func, func)(*args, **kwargs)
+        if func is F.interpolate and kwargs["mode"] == "nearest" and not result.is_inference():
+            self.upsampling = _Upsampling(args[0], result, (args[0]._version, result._version))
         return result
+
+    def _convolve(self, func: Any, input: Tensor, weight: Tensor, *args: Any, **named: Any) -> Any:
+        if self.channels_last:
+            weight = weight.to(memory_format=torch.channels_last)
+        if func is F.conv2d and self.upsampling and self.upsampling.has_doubled(input):
+            result = upsampled_conv2d(self.upsampling.source, input, weight, *args, **named)
+        else:
+            swap = conv2d if func is F.conv2d else conv_transpose2d
+            input = to_channels_last(input) if self.channels_last else input
+            result = swap(input, weight, *args, **named)
+        return result if self.channels_last else result.contiguous()
+
+
+class _Upsampling(NamedTuple):
+    source: Tensor
+    result: Tensor
+    versions: tuple[int, int]  # a write to either tensor raises its version
+
+    def has_doubled(self, x: Tensor) -> bool:
+        """Whether `x` is the source with each pixel repeated 2×2 times."""
+        source, result, versions = self
+        unchanged = x is result and versions == (source._version, result._version)
+        return unchanged and x.shape[2:] == tuple(2 * side for side in source.shape[2:])
 
 
 class _Rectifier(torch.autograd.Function):
@@ -69,23 +100,22 @@ def _view(x: Tensor, *shape: Any, **named: Any) -> Tensor:
     """`Tensor.view` that copies if it must, as it may for a channels-last tensor."""
     if x.is_contiguous() or named or isinstance(shape[0], torch.dtype):
         return x.view(*shape, **named)
-    return x.reshape(*shape)
+    return _reshaping(Tensor.reshape, x, *shape)
 
 
-def _instance_norm(*args: Any, **kwargs: Any) -> Tensor:
-    """Instance norm with a contiguous gradient. For one sample, torch's backward needs that."""
-    y = F.instance_norm(*args, **kwargs)
-    return y.flatten().view(y.shape)
+def _reshaping(func: Callable[..., Tensor], input: Tensor, *args: Any, **named: Any) -> Tensor:
+    """Reshape, and give a channels-last tensor a channels-last gradient."""
+    return func(input if input.is_contiguous() else with_like_gradient(input), *args, **named)
 
 
 _SWAPS: dict[Any, Callable[..., Tensor]] = {
-    F.conv2d: conv2d,
-    F.conv_transpose2d: conv_transpose2d,
     F.leaky_relu: _leaky_relu,
     F.leaky_relu_: partial(_leaky_relu, inplace=True),
     **dict.fromkeys([F.relu, torch.relu, Tensor.relu], _relu),
     **dict.fromkeys([torch.relu_, Tensor.relu_], partial(_relu, inplace=True)),
-    F.instance_norm: _instance_norm,
+    F.instance_norm: instance_norm,
+    F.layer_norm: layer_norm,
     Tensor.view: _view,
     Tensor.view_as: Tensor.reshape_as,
+    **{f: partial(_reshaping, f) for f in (Tensor.flatten, torch.flatten, Tensor.reshape)},
 }

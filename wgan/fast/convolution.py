@@ -61,6 +61,34 @@ def conv_transpose2d(
     return image if bias is None else image.add_(bias[:, None, None])
 
 
+def upsampled_conv2d(
+    source: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair | str = 0,
+    dilation: Pair = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` of `input`, which is `source` with each pixel repeated 2×2 times."""
+    side = weight.shape[2]
+    margin = side // 2
+    keeps_size = padding == "same" if isinstance(padding, str) else _two(padding) == (margin,) * 2
+    plain = _two(stride) == _two(dilation) == (1, 1) and groups == 1
+    if not (plain and keeps_size and weight.shape[3] == side and side in (3, 5, 7)):
+        return conv2d(input, weight, bias, stride, padding, dilation, groups)
+    return conv_transpose2d(source, upsampling_weight(weight), bias, 2, margin)
+
+
+def upsampling_weight(weight: Tensor) -> Tensor:
+    """Return the weight of the transposed convolution that repeats pixels and then convolves.
+
+    For 3×3 it is 4×4 with a stride of 2, which takes under half the multiplications.
+    """
+    return 4 * F.avg_pool2d(weight.flip(2, 3), 2, stride=1, padding=1).transpose(0, 1)
+
+
 def _two(value: Pair) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else (value[0], value[-1])
 

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wgan.fast.convolution import upsampling_weight
+
 GROUPS = 4
 Size = int | tuple[int, int]
 
@@ -93,8 +95,7 @@ class UpsampledConv(nn.Conv2d):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        weight = 4 * F.avg_pool2d(self.weight.flip(2, 3), 2, stride=1, padding=1)
-        return F.conv_transpose2d(x, weight.transpose(0, 1), self.bias, stride=2, padding=1)
+        return F.conv_transpose2d(x, upsampling_weight(self.weight), self.bias, 2, 1)
 
 
 class PooledConv(nn.Conv2d):

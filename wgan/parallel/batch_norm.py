@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from wgan.config.findings import ProbeResult
+from wgan.fast.norms import Moments
 
 Total = Callable[[Tensor], Tensor]
 
@@ -43,18 +44,22 @@ class _GlobalStatistics(TorchFunctionMode):
     ) -> Tensor:
         if not training:
             return F.batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
-        values = x.to(torch.promote_types(x.dtype, torch.float32)).movedim(1, -1)
-        rows = values.flatten(0, -2)
-        sums = self.total(torch.cat([rows.sum(0), rows.new_full((1,), len(rows))]))
-        count = sums[-1].detach()
-        mean = sums[:-1] / count
-        # This takes a second sum, since the mean of squares minus the squared mean loses precision.
-        variance = self.total((rows - mean).square().sum(0)) / count
+        mean, variance = (each.flatten() for each in Moments.apply(x, [0, *range(2, x.dim())]))
+        # The sums are in float64, since the mean square minus the squared mean loses precision.
+        mine, square = mean.double(), variance + mean.double().square()
+        sums = self.total(torch.stack([torch.ones_like(mine), mine, square]) * x[:, 0].numel())
+        count = sums[0].detach()
+        all_mean, all_square = sums[1:] / count
+        variance = (all_square - all_mean.square()).clamp(min=0).to(mean.dtype)
+        mean = all_mean.to(mean.dtype)
         if running_mean is not None and running_var is not None:
             with torch.no_grad():
                 running_mean.lerp_(mean, momentum)
-                running_var.lerp_(variance * count / (count - 1), momentum)
-        y = (values - mean) * torch.rsqrt(variance + eps)
-        y = y if weight is None else y * weight
-        y = y if bias is None else y + bias
-        return y.movedim(-1, 1).to(x.dtype)
+                running_var.lerp_(variance * (count / (count - 1)).to(mean.dtype), momentum)
+        # torch's kernel takes statistics as constants. So their gradients go through its weight
+        # and bias, in a factor whose value is 1 and a term whose value is 0.
+        scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
+        fixed_mean, fixed_variance = mean.detach(), variance.detach()
+        shift = (fixed_mean - mean) * scale + (0 if bias is None else bias)
+        gain = scale * torch.sqrt(fixed_variance + eps)
+        return F.batch_norm(x, fixed_mean, fixed_variance, gain, shift, False, 0.0, eps)
