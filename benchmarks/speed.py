@@ -15,6 +15,10 @@ RESIDUAL = "data=cifar10 model.critic._target_=benchmarks.residual.Critic train.
 RESIDUAL += " train.batch_size=32 train.augment=[]"
 WIDE = f"wgan {PAPER} train.batch_size=256 threads=1"
 SLICED = f"wgan {PAPER} parallel=ddp parallel.devices=2 parallel.micro_batch=25"
+USUAL = "model.generator._target_=benchmarks.usual.Generator"
+USUAL += " model.critic._target_=benchmarks.usual.Critic"
+NORMED = f"{USUAL} +model.generator.upsample=true +model.critic.kind=instance"
+NORMED += " data=cifar10 train.augment=[]"
 STYLE, DCGAN = (
     f"wgan model.generator._target_=examples.{name}.Generator "
     f"model.critic._target_=examples.{name}.Critic train.batch_size=64"
@@ -33,6 +37,14 @@ GROUPS = {
         "a user's residual critic, its update: textbook loop": f"textbook-critic {RESIDUAL}",
         "wgan": f"wgan-critic {RESIDUAL}",
     },
+    "usual": {
+        "a user's BatchNorm and dropout: textbook loop": f"textbook {USUAL}",
+        "wgan": f"wgan {USUAL}",
+    },
+    "normed": {
+        "a user's upsampling and instance norm: textbook loop": f"textbook {NORMED}",
+        "wgan": f"wgan {NORMED}",
+    },
     "options": {
         "the default": "wgan",
         "`compile=true`": "wgan compile=true",
@@ -44,12 +56,16 @@ GROUPS = {
     },
     "dcgan": {
         "`examples/dcgan.py`, batch 64: one slice": f"{DCGAN} parallel.micro_batch=64",
-        "four slices": DCGAN,
+        "no slices": DCGAN,
     },
     "devices": {
         "`experiment=paper`, batch 256, 1 thread each: single": WIDE,
         "ddp, 2 workers": f"{WIDE} parallel=ddp parallel.devices=2",
         "dp, 2 replicas": f"{WIDE} parallel=dp parallel.devices=2",
+    },
+    "usual_devices": {
+        "BatchNorm and dropout, 1 thread each: single": f"wgan {USUAL} threads=1",
+        "ddp, 2 workers": f"wgan {USUAL} threads=1 parallel=ddp parallel.devices=2",
     },
     "exact": {
         "`experiment=paper`, one slice a worker: ddp": SLICED,
@@ -62,6 +78,12 @@ GROUPS = {
         "wgan": "wgan",
         "wgan, `cuda.tf32=true`": "wgan cuda.tf32=true",
     },
+    "gpu_usual": {
+        "a user's BatchNorm and dropout: textbook loop": f"textbook {USUAL}",
+        "wgan, `compile=false`": f"wgan {USUAL} compile=false",
+        "wgan": f"wgan {USUAL}",
+        "wgan, `cuda.tf32=true`": f"wgan {USUAL} cuda.tf32=true",
+    },
     "gpu_paper": {
         "`experiment=paper`: textbook loop": f"textbook {PAPER}",
         "wgan": f"wgan {PAPER}",
@@ -73,7 +95,7 @@ GROUPS = {
         "wgan, `precision=bf16`": "wgan experiment=paper_cifar10 precision=bf16",
     },
 }
-NEED_TWO_DEVICES = ("devices", "exact")
+NEED_TWO_DEVICES = ("devices", "usual_devices", "exact")
 
 
 def spread(values: list[float], digits: int) -> str:
