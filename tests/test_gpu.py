@@ -7,6 +7,7 @@ import torch
 import wgan as package
 from tests.harness import (
     TRAIN,
+    USUAL,
     arguments,
     gan_of,
     gap,
@@ -23,8 +24,10 @@ GPUS = torch.cuda.device_count()
 pytestmark = pytest.mark.skipif(not GPUS, reason="needs a GPU")
 
 
-def test_the_gpu_runs_the_cpus_experiment():
-    assert gap(trace_of("precision=fp64"), trace_of("precision=fp64", "device=cuda")) < 1e-8
+@pytest.mark.parametrize("networks", [(), USUAL], ids=["default", "usual"])
+def test_the_gpu_runs_the_cpus_experiment(networks):
+    words = ("precision=fp64", *networks)
+    assert gap(trace_of(*words), trace_of(*words, "device=cuda")) < 1e-8
 
 
 @pytest.mark.parametrize(
@@ -54,7 +57,16 @@ FALLING = "train.iterations=8 train.lr=0.00390625 train.generator_lr_factor=0.5 
 FALLING += " train.settle=0 train.average=0.0625 precision=fp64 device=cuda"
 
 
-@pytest.mark.parametrize("extra", ["", "model.critic.norm=spectral", "train.optimizer=rmsprop"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "",
+        "model.critic.norm=spectral",
+        "train.optimizer=rmsprop",
+        " ".join(USUAL),
+        net("critic", "PowerIterating"),
+    ],
+)
 def test_a_cuda_graph_is_the_eager_step(extra):
     words = (*FALLING.split(), *extra.split())
     assert gap(trace_of(*words), trace_of(*words, "compile=true")) < 1e-8
@@ -66,7 +78,13 @@ def test_a_cuda_graph_on_nccl_is_the_eager_step(train):
 
 
 @pytest.mark.parametrize(
-    "extra", ["", "parallel=ddp model.generator.norm=batch", "precision=bf16 loss=clip"]
+    "extra",
+    [
+        "",
+        "parallel=ddp model.generator.norm=batch",
+        "precision=bf16 loss=clip",
+        f"parallel=ddp precision=bf16 {' '.join(USUAL)}",
+    ],
 )
 def test_the_default_is_one_graph(train, extra):
     assert "replays one graph" in (train("device=cuda", *extra.split()) / "train.log").read_text()
@@ -75,7 +93,7 @@ def test_the_default_is_one_graph(train, extra):
 @pytest.mark.parametrize(
     ("critic", "cause"),
     [
-        ("Dropping", "the critic draws random numbers"),
+        ("RandomSlope", "the critic draws random numbers"),
         ("Copying", "the networks or the loss wait for the GPU"),
         ("Synchronizing", "CUDA cannot capture it"),
     ],
@@ -103,7 +121,12 @@ def test_sixteen_bits_on_the_gpu_are_the_cpus(train):
 
 
 def test_noise_is_the_same_on_every_gpu():
-    words = ("device=cuda", "precision=fp64", net("generator", "Noisy"), net("critic", "Dropping"))
+    words = (
+        "device=cuda",
+        "precision=fp64",
+        net("generator", "Noisy"),
+        net("critic", "RandomSlope"),
+    )
     assert gap(trace_of(*words), trace_of(*words, "parallel=dp")) < 1e-8
 
 
@@ -143,8 +166,6 @@ def test_an_exact_run_on_nccl_has_singles_bits_and_opens_on_a_cpu(train):
     assert not any(tensor.is_cuda for tensor in state(ddp).values())
 
 
-def test_batch_norm_passes_verify(wgan):
-    result = wgan(
-        "verify", "data.download=false", "train.batch_size=8", "model.generator.norm=batch"
-    )
+def test_the_usual_networks_pass_verify(wgan):
+    result = wgan("verify", "data.download=false", "train.batch_size=8", *USUAL)
     assert result.status == 0 and "the GPU against the CPU" in result.output, result.output
