@@ -14,6 +14,7 @@ from wgan.model import Model
 from wgan.networks.build import Adapter, build
 from wgan.parallel.devices import one_device
 from wgan.run.checkpoint import Checkpoint, data_info
+from wgan.run.files import RunFiles
 from wgan.run.folder import RunFolder, read_checkpoint
 from wgan.sweep.ranking import best_run
 from wgan.system import console
@@ -24,8 +25,8 @@ def locate(run: Path) -> Path:
     """Return the checkpoint that a command's `RUN` argument means."""
     if not run.is_dir():
         return run
-    folder = RunFolder(run)
-    if not folder.holds_run() and RunFolder.below(run):
+    folder = RunFiles(run)
+    if not folder.holds_run() and RunFiles.below(run):
         folder, why = best_run(run)
         console.err.info(f"The best run in {run} is {folder.path}, by {why}.")
     return folder.newest() or folder.last

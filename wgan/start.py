@@ -11,7 +11,8 @@ from wgan.parallel.context import DistributedContext, join
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch, require_posix
 from wgan.run.evaluation import has_final_metrics
-from wgan.run.folder import RunFolder, Summary
+from wgan.run.files import Summary
+from wgan.run.folder import RunFolder
 from wgan.run.resume import load_checkpoint, run_paths
 from wgan.sweep.base import base_values
 from wgan.system import cluster, console, files

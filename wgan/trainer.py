@@ -22,7 +22,7 @@ from wgan.parallel.devices import layout_for
 from wgan.parallel.graph import require_compiler
 from wgan.run import evaluation
 from wgan.run.checkpoint import data_info
-from wgan.run.folder import Summary
+from wgan.run.files import Summary
 from wgan.run.format_3 import with_all_optimizer_positions
 from wgan.run.logger import NullLogger, RunLogger
 from wgan.sweep.data import load_shared_data

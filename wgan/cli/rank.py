@@ -10,7 +10,7 @@ from typing import Any
 from wgan import UserError
 from wgan.cli.table import number_text, print_table
 from wgan.config.values import as_typed
-from wgan.run.folder import RunFolder
+from wgan.run.files import RunFiles
 from wgan.sweep import ranking
 from wgan.sweep.ranking import Row, Run
 from wgan.system import console
@@ -42,10 +42,10 @@ def main(sweeps: list[Path], form: str | None) -> None:
         print(f"\n{note}", file=sys.stderr if form else sys.stdout)
 
 
-def _runs_below(sweeps: list[Path]) -> list[RunFolder]:
+def _runs_below(sweeps: list[Path]) -> list[RunFiles]:
     """Return the runs below these folders, each once even if one folder contains another."""
-    found = {sweep: RunFolder.below(sweep) for sweep in sweeps}
-    runs: dict[Path, RunFolder] = {}
+    found = {sweep: RunFiles.below(sweep) for sweep in sweeps}
+    runs: dict[Path, RunFiles] = {}
     for folder in (folder for folders in found.values() for folder in folders):
         runs.setdefault(folder.path.resolve(), folder)
     none = f"there are no runs in {', '.join(str(sweep) for sweep in found if not found[sweep])}."

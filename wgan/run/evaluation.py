@@ -12,7 +12,8 @@ from wgan.metrics.evaluator import Evaluator
 from wgan.model import Model
 from wgan.networks.build import copy_of
 from wgan.run.events import Events
-from wgan.run.folder import RunFolder, Summary, read_checkpoint
+from wgan.run.files import Summary
+from wgan.run.folder import RunFolder, read_checkpoint
 
 TITLES = {
     "frechet_distance": "Fréchet distance",

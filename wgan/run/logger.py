@@ -17,7 +17,8 @@ from wgan.parallel.graph_choice import graph_obstacle, wants_graph
 from wgan.run import evaluation
 from wgan.run.checkpoint import Checkpoint
 from wgan.run.events import Events
-from wgan.run.folder import RunFolder, Summary, as_yaml
+from wgan.run.files import Summary
+from wgan.run.folder import RunFolder, as_yaml
 from wgan.run.pictures import to_png
 from wgan.run.previews import Previews
 from wgan.run.progress import Progress

@@ -16,7 +16,7 @@ from wgan.config import flatten, parse, to_dict
 from wgan.config.source import require_shallow
 from wgan.config.validate import SHIPPED_LOSSES
 from wgan.config.values import key_of
-from wgan.run.folder import RunFolder, Summary
+from wgan.run.files import RunFiles, Summary
 
 # Runs are ranked by the first of these metrics that all of them have. The last one uses test
 # images, and is the only one in runs from before checkpoint format 4.
@@ -26,13 +26,13 @@ NOT_SETTINGS = ("seed", "resume", "trust")
 
 @dataclass(frozen=True)
 class Run:
-    folder: RunFolder
+    folder: RunFiles
     config: dict[str, Any]  # with dotted keys
     typed: list[str]
     summary: Summary
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Run":
+    def read(cls, folder: RunFiles) -> "Run":
         typed = [key_of(word) for word in folder.read_overrides()]
         try:
             require_shallow(text := folder.config_file.read_bytes(), folder.config_file)
@@ -165,9 +165,9 @@ def comparable(runs: Sequence[Run]) -> bool:
     return len({yardstick(run) for run in runs if run.quality}) <= 1
 
 
-def best_run(sweep: Path) -> tuple[RunFolder, str]:
+def best_run(sweep: Path) -> tuple[RunFiles, str]:
     """Return the best run of the best row, and the metric that decided."""
-    runs = [run for run in map(Run.read, RunFolder.below(sweep)) if run.is_good]
+    runs = [run for run in map(Run.read, RunFiles.below(sweep)) if run.is_good]
     if not (name := criterion(runs)) or not comparable(runs):
         why = "their metrics do not compare" if name else "none has finished with quality metrics"
         raise UserError(
