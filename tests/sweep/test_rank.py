@@ -8,7 +8,7 @@ import torch
 import yaml
 
 import wgan as package
-from tests.harness import arguments, config_of, summary
+from tests.harness import FRESH_PYTHON, arguments, config_of, summary
 from wgan.cli.main import main
 from wgan.config import to_dict
 from wgan.sweep.ranking import best_run
@@ -33,6 +33,12 @@ def rank(capsys):
         return capsys.readouterr().out
 
     return call
+
+
+def test_ranking_does_not_wait_for_torch(start):
+    write_run("sweep/0")
+    output = start(*FRESH_PYTHON, "-X", "importtime", "-m", "wgan", "rank", "sweep").succeed()
+    assert "sweep/0" in output and "wgan.sweep.ranking" in output and " torch\n" not in output
 
 
 def test_seeds_share_a_row_and_close_rows_tie(rank):

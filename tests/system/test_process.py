@@ -15,7 +15,7 @@ def precision_on(tmp_path, monkeypatch):
         if about:
             process.CPU_INFO.write_text(about)
         torch.set_float32_matmul_precision("high")
-        process._choose_products(device)
+        process.choose_products(device)
         return torch.get_float32_matmul_precision()
 
     yield call

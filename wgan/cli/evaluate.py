@@ -14,7 +14,7 @@ from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
 from wgan.saved import open_model
 from wgan.system import console
-from wgan.system.process import configure_for_use
+from wgan.system.process import choose_products, configure_for_use
 
 MAX_SAMPLES = 10**6
 
@@ -34,6 +34,7 @@ def main(
         raise UserError(f"--count must be at least 10 and at most {MAX_SAMPLES:,}, not {count}.")
     configure_for_use()
     model, saved = open_model(run, trust, device, "--trust")
+    choose_products(model.weight.device)
     source = schema.DataConfig.model_validate(saved["config"]["data"])
     if source.target and not trust:
         classes.require_trust({"data._target_": source.target}, run, "--trust")

@@ -57,11 +57,7 @@ def _runs_below(sweeps: list[Path]) -> list[RunFiles]:
 
 
 def _record(row: Row, rows: list[Row], keys: list[str], names: list[str]) -> dict[str, Any]:
-    metrics = {
-        name: {"mean": found[0], "deviation": found[1], "error": row.error(name)}
-        for name in names
-        if (found := row.metric(name))
-    }
+    metrics = {name: found._asdict() for name in names if (found := row.metric(name))}
     ties = [
         n
         for n, other in enumerate(rows, 1)

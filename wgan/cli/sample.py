@@ -17,7 +17,7 @@ from tqdm import tqdm
 from wgan import UserError
 from wgan.config.schema import PHOTO_CHANNELS
 from wgan.model import Model
-from wgan.run.pictures import grid, to_bytes, to_image, to_png
+from wgan.run.pictures import grid, to_bytes, to_frame, to_image, to_png
 from wgan.saved import open_model
 from wgan.system import console
 from wgan.system.files import replacing, writing
@@ -150,4 +150,4 @@ def _walk(
             picture = grid(
                 model.draw(latents.split(model.batch_size), positions, seed), count, rows
             )
-            yield to_image(picture)
+            yield to_frame(picture)

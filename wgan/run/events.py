@@ -4,6 +4,7 @@
 module writes the same records from the calling thread.
 """
 
+import io
 import re
 import socket
 import struct
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
+from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2, summary_v2
@@ -44,8 +46,10 @@ class Events:
             merged = [v for tag, value in values.items() for v in summary.scalar(tag, value).value]
             self._write(step=step, summary={"value": merged})
 
-    def image(self, step: int, tag: str, picture: np.ndarray) -> None:
-        self._write(step=step, summary=summary.image(tag, picture, dataformats="HWC"))
+    def image(self, step: int, tag: str, png: bytes) -> None:
+        width, height = Image.open(io.BytesIO(png)).size
+        image = {"width": width, "height": height, "encoded_image_string": png}
+        self._write(step=step, summary={"value": [{"tag": tag, "image": image}]})
 
     def text(self, step: int, tag: str, text: str) -> None:
         self._write(step=step, summary=summary.text(tag, text))

@@ -94,8 +94,8 @@ class RunLogger(NullLogger):
         scalars = [*(f"quality/{name}" for name in metrics), "cost/D", "cost/G"]
         self.events.trial(step, *self._hparams(), scalars)
         if config.log.sample_every and not (done and paths.in_place):
-            self.folder.write_picture(None, to_png(picture := self.previews.real()))
-            self.events.image(step, "samples/real", picture)
+            self.folder.write_picture(None, png := to_png(self.previews.real()))
+            self.events.image(step, "samples/real", png)
 
     def advance(self) -> None:
         self.progress.bar.update()
@@ -112,9 +112,11 @@ class RunLogger(NullLogger):
 
     def log_samples(self) -> None:
         step, model = self.gan.iteration, self.gan.model()
-        self.folder.write_picture(step, to_png(picture := self.previews.samples(model)))
-        self.events.image(step, "samples/generated", picture)
-        self.events.image(step, "critic/input_gradient", self.previews.critic_gradient(model))
+        self.folder.write_picture(step, png := to_png(self.previews.samples(model)))
+        self.events.image(step, "samples/generated", png)
+        self.events.image(
+            step, "critic/input_gradient", to_png(self.previews.critic_gradient(model))
+        )
 
     def evaluate(self) -> None:
         """Log the metrics, and save best.pt if the model beats it."""

@@ -5,9 +5,9 @@ import math
 import statistics
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -22,6 +22,7 @@ from wgan.run.files import RunFiles, Summary
 # images, and is the only one in runs from before checkpoint format 4.
 CRITERIA = ("frechet_distance_train", "sliced_wasserstein", "frechet_distance")
 NOT_SETTINGS = ("seed", "resume", "trust")
+QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without it
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class Run:
     def read(cls, folder: RunFiles) -> "Run":
         typed = [key_of(word) for word in folder.read_overrides()]
         try:
-            require_shallow(text := folder.config_file.read_bytes(), folder.config_file)
-            values = yaml.safe_load(text)
+            require_shallow(text := folder.config_file.read_bytes(), folder.config_file, QUICK_YAML)
+            values = yaml.load(text, QUICK_YAML)
             config = flatten(values)
             summary = {"status": "unfinished"} | (folder.read_summary() or {})
         except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
@@ -60,25 +61,33 @@ class Run:
         return self.summary["status"] == "finished" and not self.summary.get("collapsed")
 
 
+class Metric(NamedTuple):
+    mean: float
+    deviation: float | None  # over seeds, if there are several
+    error: float | None  # the mean's standard error: the larger of that over seeds and over samples
+
+
 @dataclass(frozen=True)
 class Row:
     """Runs that differ only in their seed, and that have the same status."""
 
     runs: list[Run]
+    _metrics: dict[str, Metric | None] = field(default_factory=dict)
 
-    def metric(self, name: str) -> tuple[float, float | None] | None:
-        """Return a metric's mean, and its standard deviation over seeds if there are several."""
+    def metric(self, name: str) -> Metric | None:
+        if name not in self._metrics:  # finding the ties asks for each row once for every other
+            self._metrics[name] = self._summarize(name)
+        return self._metrics[name]
+
+    def _summarize(self, name: str) -> Metric | None:
         if not (values := self._by_seed(name)):
             return None
-        return statistics.fmean(values), statistics.stdev(values) if values[1:] else None
-
-    def error(self, name: str) -> float | None:
-        """Return the mean's standard error: the larger of that over seeds and over samples."""
-        _, deviation = self.metric(name) or (0, None)
+        deviation = statistics.stdev(values) if values[1:] else None
         errors = self._by_seed(f"{name}_error")
         of_samples = math.sqrt(statistics.fmean(e**2 for e in errors)) if errors else None
         found = [spread for spread in (deviation, of_samples) if spread is not None]
-        return max(found) / math.sqrt(len(self._by_seed(name))) if found else None
+        error = max(found) / math.sqrt(len(values)) if found else None
+        return Metric(statistics.fmean(values), deviation, error)
 
     def _by_seed(self, name: str) -> list[float]:
         """Return one value for each seed. Runs that repeat a seed are averaged."""
@@ -90,14 +99,10 @@ class Row:
 
     def ties_with(self, other: "Row", name: str) -> bool:
         """Whether the two rows' means differ by at most two standard errors of the difference."""
-        mine, theirs, errors = (
-            self.metric(name),
-            other.metric(name),
-            (self.error(name), other.error(name)),
-        )
-        if not (mine and theirs) or errors[0] is None or errors[1] is None:
+        mine, theirs = self.metric(name), other.metric(name)
+        if not (mine and theirs) or mine.error is None or theirs.error is None:
             return False
-        return abs(mine[0] - theirs[0]) <= 2 * math.hypot(errors[0], errors[1])
+        return abs(mine.mean - theirs.mean) <= 2 * math.hypot(mine.error, theirs.error)
 
     @property
     def status(self) -> str:

@@ -27,7 +27,7 @@ def configure(
     torch.set_default_dtype(torch.float32)
     torch.set_grad_enabled(True)
     keep_freed_memory()
-    _choose_products(device)
+    choose_products(device)
     # The fused attention kernels have no second derivative.
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_mem_efficient_sdp(False)
@@ -50,6 +50,7 @@ def configure_for_use() -> None:
     """Configure the process for using a trained model. torch's own thread count ignores quotas."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     torch.backends.cudnn.allow_tf32 = False
+    keep_freed_memory(large=True)
 
 
 @contextmanager
@@ -95,7 +96,7 @@ def restored() -> Iterator[None]:
 def keep_freed_memory(large: bool = False) -> None:
     """Have glibc reuse freed tensors' pages. Otherwise every step faults them all in again.
 
-    `large` includes tensors over 32 MB. That suits training on a CPU, whose sizes repeat. Without
+    `large` includes tensors over 32 MB. That suits networks on a CPU, whose sizes repeat. Without
     it, they go back to the system when freed.
     """
     if platform.libc_ver()[0] == "glibc":
@@ -107,7 +108,7 @@ def keep_freed_memory(large: bool = False) -> None:
         libc.malloc_trim(0)
 
 
-def _choose_products(device: torch.device) -> None:
+def choose_products(device: torch.device) -> None:
     """Choose the fastest library for float32 matrix products that keeps all their digits.
 
     PyTorch uses MKL, which runs at less than half of oneDNN's speed on an AMD CPU with AVX-512. The
