@@ -3,7 +3,7 @@
 python train.py model.generator._target_=examples.stylegan.Generator \\
     model.critic._target_=examples.stylegan.Critic train.batch_size=64 train.lr=2e-3
 
-All three depend on how a batch is split. The trainer finds that out, and cuts it into slices.
+The last two depend on how a batch is split. The trainer finds that out, and cuts it into slices.
 """
 
 import torch
