@@ -84,8 +84,7 @@ class Parts:
         )
 
     def benchmark(self) -> str:
-        on_a_gpu = ["gpu", "gpu_usual", "gpu_paper", "gpu_cifar"]
-        groups = on_a_gpu if self.device == "cuda" else ["default"]
+        groups = ["gpu", "gpu_paper", "gpu_cifar"] if self.device == "cuda" else ["default"]
         groups += ["devices"] if self.device == "cuda" and torch.cuda.device_count() > 1 else []
         rounds = "2" if self.short else "5"
         return self._run(
