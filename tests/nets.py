@@ -123,6 +123,30 @@ class DroppingAttention(Critic):
         return attend(rows, rows, rows, dropout_p=0.2).flatten(1)
 
 
+class DroppingTokens(Critic):
+    """Its first axis has 14 rows for each sample, and its output hardly shows the mask."""
+
+    def features(self, x):
+        tokens = super().features(x).view(-1, 14)
+        return (tokens + 1e-7 * nn.functional.dropout(tokens, 0.3)).view(len(x), -1)
+
+
+class SpectralHeads(nn.Module):
+    """A head takes a step of its power iteration only if the pass has its class."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.heads = nn.ModuleList(
+            nn.utils.spectral_norm(nn.Linear(784, 2)) for _ in range(classes)
+        )
+
+    def forward(self, x, y):
+        scores = x.new_zeros(len(x))
+        for label in y.unique().tolist():
+            scores = torch.where(y == label, self.heads[label](x.flatten(1)).sum(1), scores)
+        return scores
+
+
 class Recording(Critic):
     """Keeps a maximum, which the probes' images do not reach."""
 

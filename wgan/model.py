@@ -112,9 +112,12 @@ class Model:
         config: schema.ModelConfig,
         data: DataInfo,
         slice_size: int | None,
-        dealing: bool,
+        noisy: bool,
     ) -> None:
-        """`critic` builds the critic on first use, because importing its class may need consent."""
+        """`critic` builds the critic on first use, because importing its class may need consent.
+
+        `noisy` says that the generator's random numbers were dealt in training.
+        """
         self.classes = tuple(data.classes) if config.conditional else ()
         self.generator = UnitGenerator(generator, config.pixel_range, self.classes).eval()
         self._make_critic, self._shipped = critic, generator.shipped
@@ -122,8 +125,7 @@ class Model:
         self.batch_size = max(1, PIXELS_PER_BATCH // math.prod(data.shape[1:]))
         if slice_size and not generator.shipped:
             self.batch_size = slice_size
-        # In a run that deals its draws, a user's generator may have noise without having slices.
-        self._pads = bool(slice_size) or (dealing and not generator.shipped)
+        self._pads = bool(slice_size) or noisy
         self.run: Path | None = None
         self.summary: dict[str, Any] = {}
 

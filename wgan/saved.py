@@ -72,5 +72,5 @@ def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=T
         return adapter
 
     generator = network("generator", "averaged_generator")
-    critic = partial(network, "critic", "critic")
-    return Model(generator, critic, config, data, slice_size, saved["dealing"])
+    critic, noisy = partial(network, "critic", "critic"), "generator" in (saved["dealt"] or ())
+    return Model(generator, critic, config, data, slice_size, noisy)

@@ -94,6 +94,8 @@ def test_our_keywords_do_not_replace_the_users_defaults(train):
         (net("critic", "DroppingAttention"), "the critic draws random numbers that cannot"),
         (net("critic", "DroppingAgain"), "the critic draws random numbers that cannot"),
         (net("critic", "SharedNoise"), "the critic draws random numbers that cannot"),
+        (net("critic", "DroppingTokens"), "the critic draws random numbers that cannot"),
+        (f"{own_loss('Concatenating')} {net('critic', 'Dropping')}", "loss with this critic draws"),
         (net("critic", "FirstRowsNoise"), "the critic mixes samples"),
         (net("generator", "Reassigning"), "the generator writes mean"),
         (net("critic", "Recording"), "the critic writes highest"),
@@ -101,8 +103,8 @@ def test_our_keywords_do_not_replace_the_users_defaults(train):
         (net("critic", "Grouping"), "the critic mixes samples"),
         (own_loss("Averaged"), "the loss mixes samples"),
         (own_loss("Anchored"), "the loss writes anchor"),
-        (f"{own_loss('OneByOne')} {net('critic', 'Dropping')}", "as the loss calls it, draws"),
-        (f"{own_loss('OneByOne')} {net('critic', 'Replacing')}", "as the loss calls it, writes"),
+        (f"{own_loss('OneByOne')} {net('critic', 'Dropping')}", "loss with this critic draws"),
+        (f"{own_loss('OneByOne')} {net('critic', 'Replacing')}", "loss with this critic writes"),
         (f"{net('critic', 'Dropping')} parallel.micro_batch=8", "under parallel.micro_batch"),
         (
             f"{net('generator', 'QuietlyNoisy')} parallel.exact=true",
@@ -117,13 +119,18 @@ def test_the_probes_find_why_a_run_needs_slices(override, reason):
     assert not any("WARNING" in note for note in setup.trainer().notes)
 
 
+def test_buffers_that_depend_on_the_labels_need_slices():
+    setup = probed("model.conditional=true", net("critic", "SpectralHeads"), "train.batch_size=128")
+    assert setup.probe.sliced and "the critic writes heads." in setup.probe.reasons[0]
+
+
 @pytest.mark.parametrize("batch", [2, 32])
 @pytest.mark.parametrize(
     ("override", "line"),
     [
         (net("generator", "QuietlyNoisy"), "Random numbers in the generator are drawn for each"),
         (own_loss("InstanceNoise"), "Random numbers in the loss"),
-        (f"{own_loss('Concatenating')} {net('critic', 'Dropping')}", "numbers in the critic"),
+        (f"{own_loss('OneSided')} {net('critic', 'Dropping')}", "numbers in the critic"),
         (" ".join(USUAL), "Random numbers in the generator and the critic"),
         ("model.critic.norm=spectral", "Buffers in the critic depend on the weights alone"),
         (f"{net('critic', 'PowerIterating')} parallel.micro_batch=1", "Buffers in the critic"),
@@ -164,6 +171,13 @@ def test_samples_with_noise_repeat_and_leave_the_callers_numbers(train, name):
     state = torch.get_rng_state()
     assert torch.equal(model.sample(13, seed=2)[:7], model.sample(7, seed=2))
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_generator_without_noise_draws_only_the_samples_asked_for(train):
+    model, sizes = package.load(train(net("generator", "Generator")), trust=True), []
+    model.generator.generator.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    model.sample(3)
+    assert sizes == [3]
 
 
 def test_an_awkward_but_sound_critic_trains_without_a_warning(train):

@@ -39,7 +39,7 @@ def in_units(data, images=None):
     )
     nothing = Adapter(torch.nn.Identity(), (), (), shipped=True)
     return (
-        Model(nothing, None, config_of().model, data.info, None, True).denormalize(images).numpy()
+        Model(nothing, None, config_of().model, data.info, None, False).denormalize(images).numpy()
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.harness import gap
+from tests.harness import gan_of, gap, net
 from wgan.parallel.batch_norm import _GlobalStatistics
 
 
@@ -36,3 +36,16 @@ def test_a_large_mean_costs_float32_no_digits_of_the_variance():
     with _GlobalStatistics(lambda part: part):
         y = nn.BatchNorm1d(3)(1e4 + torch.randn(500, 3))
     assert y.std(0).tolist() == pytest.approx([1] * 3, abs=0.01)
+
+
+def test_one_cpu_normalises_a_large_batch_to_float32s_precision():
+    """torch's channels-last kernel adds a channel's values one by one, and loses three digits."""
+    gan, errors = gan_of(net("generator", "UsualGenerator"), "train.batch_size=1024"), []
+
+    def compare(layer, inputs, output):
+        exact = nn.functional.instance_norm(inputs[0].double().transpose(0, 1)[None])
+        errors.append((output - exact[0].transpose(0, 1)).abs().max())
+
+    gan.generator.network[7].register_forward_hook(compare)
+    gan.critic.strategy.backward(gan.sampler.for_critic(0, 0), gan.critic.one)
+    assert max(errors) < 5e-6

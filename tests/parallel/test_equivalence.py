@@ -41,7 +41,7 @@ EXPERIMENTS = {
     "usual": (*FP64, *USUAL),
     "spectral norm": (*FP64, net("generator", "SpectralTanh"), net("critic", "Replacing")),
     "a random loss": (*FP64, own_loss("InstanceNoise")),
-    "a concatenating loss": (*FP64, own_loss("Concatenating"), net("critic", "Dropping")),
+    "a concatenating loss": (*SLICED, own_loss("Concatenating"), net("critic", "Dropping")),
     "in a kernel": (*SLICED, net("generator", "Noisy"), net("critic", "RandomSlope")),
     "checkpointed dropout": (*SLICED, net("critic", "DroppingAgain")),
     "noise and mixing": (*SLICED, net("generator", "Noisy"), net("critic", "Grouping")),

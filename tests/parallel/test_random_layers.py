@@ -109,3 +109,9 @@ def test_the_extreme_draws_are_finite_and_below_1(monkeypatch, dtype):
     monkeypatch.setattr(streams, "integers", lambda *_: ends)
     assert streams.uniform(ends.shape).tolist() == [0, 1 - 2**-24]
     assert streams.normal(ends.shape).tolist() == pytest.approx([-5.42, 5.42], abs=0.01)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_does_not_round_a_uniform_draw_up_to_1(dtype):
+    x, keys = samples(2000)
+    assert dealt(lambda x: torch.rand_like(x, dtype=dtype), x, keys).max() < 1

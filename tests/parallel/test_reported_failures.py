@@ -154,8 +154,12 @@ class Hooked(nn.Conv2d):
 
 
 def test_5_a_hooks_buffer_stays_zero():
+    def as_a_stock_replica(network, x):
+        network._buffers = dict(network._buffers)  # our first replica shares the module's
+        return network(x)
+
     layer, x = Hooked(), torch.rand(4, 1, 5, 5)
-    on_two_replicas(layer, lambda network, x: network(x), x).sum().backward()
+    on_two_replicas(layer, as_a_stock_replica, x).sum().backward()
     assert not layer.average.any()
     layer(x).sum().backward()
     assert layer.average.all()

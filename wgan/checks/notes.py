@@ -48,6 +48,8 @@ def _describe_slices(config: Config, probe: ProbeResult) -> Iterator[str]:
     if size and (probe.sliced or config.parallel.exact):
         count = math.ceil(config.train.batch_size / size)
         since = f", since {reasons}" if probe.sliced and reasons else ""
+        if probe.sliced and not probe.dealing:
+            since = ", since the run began with them"
         yield f"Slices of {size} samples{since}. They keep up to {count} of the devices busy"
         if probe.batch_norm:
             yield "BatchNorm needs the whole batch in one slice. GroupNorm would allow several."

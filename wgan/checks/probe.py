@@ -6,7 +6,6 @@ run folder is written.
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -24,13 +23,13 @@ from wgan.checks.requirements import (
     require_usable_batch_norm,
     why_uncapturable,
 )
-from wgan.checks.splitting import Inputs, Pass, outputs_of, reproduces, with_dealing
+from wgan.checks.shortcut import ShortcutProbe
 from wgan.config import Config
 from wgan.config.classes import is_shipped
 from wgan.config.findings import ProbeResult
 from wgan.config.job import Job
 from wgan.core.build import build_networks, probe_size
-from wgan.core.objective import BoundCritic, Networks
+from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.build import ROLES, Adapter, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
@@ -47,7 +46,8 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
         )
     networks, count = build_networks(config, data), probe_size(config)
     require_usable_batch_norm(config, networks)
-    result = _probe(networks, config, data, count, job.saved["dealing"] if job.saved else True)
+    dealing = not job.saved or job.saved["dealt"] is not None
+    result = _probe(networks, config, data, count, dealing)
     if job.saved:  # a run keeps the slices that it began with, or the lack of them
         result = replace(result, sliced=job.saved["sliced"])
     elif result.dealt and (config.parallel.micro_batch or config.parallel.exact):
@@ -107,29 +107,11 @@ def _probe(
         both = Networks(networks.critic, networks.critic, networks.loss)
         together = examine(both, _both_costs, (*pair, labels), dealing)
         if together.undealt or not (critic.reasons or found["loss"].reasons):
-            found["critic, as the loss calls it,"] = together
+            found["loss with this critic"] = together
     undealt = next((f"the {who} {b.undealt}" for who, b in found.items() if b.undealt), None)
 
-    def agrees(role: str, channels_last: bool) -> bool:
-        """Whether a network gives the same outputs and gradients under the shortcut."""
-        behaviour = found[role]
-        # torch's random numbers fill a tensor in memory order, so channels-last would move them.
-        moves_draws = channels_last and undealt and (behaviour.undealt or behaviour.dealt)
-        if getattr(networks, role).shipped:
-            return True
-        if behaviour.faults or moves_draws:
-            return False
-        tuned = copy_of(networks)
-        tuned.tune(channels_last, one_pass=False, quick_generator=True)
-        run: Pass = partial(_critics_gradients, second=differentiates)
-        inputs: Inputs = x, labels
-        if role == "generator":
-            run, inputs = _generators_gradients, (z, labels)
-        if not undealt:
-            run, inputs = with_dealing(run, inputs)
-        return reproduces(outputs_of(networks, run, inputs), tuned, run, inputs, 1e-2)
-
-    channels_last = agrees("critic", True)
+    shortcut = ShortcutProbe(networks, found, dealt=not undealt)
+    channels_last = shortcut.suits_critic((x, labels), differentiates, channels_last=True)
     return ProbeResult(
         dealing=dealing,
         dealt=() if undealt else drawers,
@@ -139,10 +121,10 @@ def _probe(
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         sliced=any(behaviour.reasons for behaviour in found.values()),
         batch_norm=has_norms,
-        shortcut=channels_last or agrees("critic", False),
+        shortcut=channels_last or shortcut.suits_critic((x, labels), differentiates, False),
         channels_last=channels_last,
         one_pass=critic == Behaviour() and not critic_norms,
-        quick_generator=agrees("generator", True),
+        quick_generator=shortcut.suits_generator((z, labels)),
         unused_parameters=unused_parameters,
         pixel_range=output_range(original.generator, z, labels),
     )
@@ -228,25 +210,6 @@ def _without_zero_weights(networks: Networks) -> Networks:
 
 def _both_costs(networks: Networks, *inputs: Any) -> Tensor:
     return torch.stack([terms["cost"] for _, terms in loss_terms(networks, *inputs)], 1)
-
-
-def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: bool) -> Tensor:
-    """Return the critic's scores and weight gradients. With `second`, they include a penalty's."""
-    D, weights = BoundCritic(networks, y), networks.critic.parameters()
-    scores, slope = D.with_gradient(x) if second else (D(x), x)
-    trained = [weight for weight in weights if weight.requires_grad]
-    found = torch.autograd.grad(
-        scores.sum() + slope.square().sum(), trained, materialize_grads=True
-    )
-    return torch.cat([part.flatten() for part in (scores, *found)])
-
-
-def _generators_gradients(networks: Networks, z: Tensor, y: Tensor | None) -> Tensor:
-    """Return the images, and the gradients of their mean square at the generator's weights."""
-    images = networks.generate(z, y)
-    trained = [weight for weight in networks.generator.parameters() if weight.requires_grad]
-    found = torch.autograd.grad(images.square().mean(), trained, materialize_grads=True)
-    return torch.cat([part.flatten() for part in (images, *found)])
 
 
 def _with_plain_critic(networks: Networks, data: DataInfo) -> Networks:

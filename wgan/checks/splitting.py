@@ -84,8 +84,7 @@ def buffer_that_needs_slices(module: nn.Module, run: Pass, inputs: Inputs) -> st
         return {name: buffer.detach().clone() for name, buffer in subject.named_buffers()}
 
     expected = after_a_pass(copy_of(module), inputs)
-    # NaN spreads even to a statistic that other values would leave as it is, such as a maximum.
-    poisoned = tuple(x * math.nan if x is not None and x.is_floating_point() else x for x in inputs)
+    poisoned = tuple(x if x is None else _poisoned(x) for x in inputs)
     changed, source = copy_of(module), torch.Generator().manual_seed(0)
     for weight in changed.parameters():
         weight.detach().mul_(1 + 0.1 * torch.randn(weight.shape, generator=source))
@@ -99,6 +98,11 @@ def buffer_that_needs_slices(module: nn.Module, run: Pass, inputs: Inputs) -> st
         if counts or not identical(value, other_batch[name]):
             return name
     return None
+
+
+def _poisoned(x: Tensor) -> Tensor:
+    """Return NaNs, which reach even a maximum, or else one label for all samples."""
+    return x * math.nan if x.is_floating_point() else x[-1].expand_as(x).clone()
 
 
 def _later_half(inputs: Inputs) -> Inputs:

@@ -65,10 +65,10 @@ def _parse(text: str, path: Path) -> DictConfig | ListConfig:
     return OmegaConf.create(text)
 
 
-def require_shallow(text: str | bytes, path: Path, loader: Any = yaml.SafeLoader) -> None:
+def require_shallow(text: str | bytes, path: Path) -> None:
     """Refuse YAML that would overflow the stack of OmegaConf, whose operations are recursive."""
     depth = 0
-    for event in yaml.parse(text, loader):
+    for event in yaml.parse(text):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:

@@ -24,7 +24,8 @@ def build_networks(config: Config, data: DataInfo) -> Networks:
 def probe_size(config: Config) -> int:
     """Return the number of samples in a trial pass.
 
-    A user's class gets a number that training will use. The shipped ones take any, so they get 2.
+    A user's class gets the size of a slice, which may be the only one that it takes. The shipped
+    ones take any, so they get 2.
     """
     targets, batch = classes.targets(to_dict(config)), config.train.batch_size
     if all(classes.is_shipped(targets[key]) for key in targets if key != "data._target_"):

@@ -126,16 +126,16 @@ class Gan:
 
     def model(self) -> Model:
         """Return the EMA generator and a copy of the critic. Using them does not change the run."""
-        critic, dealing = partial(copy_of, self.networks.critic), self.probe.dealing
+        critic, noisy = partial(copy_of, self.networks.critic), "generator" in self.probe.dealt
         slice_size = self.config.parallel.micro_batch if self.probe.sliced else None
-        return Model(self.ema, critic, self.config.model, self.data, slice_size, dealing)
+        return Model(self.ema, critic, self.config.model, self.data, slice_size, noisy)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the part of a checkpoint that training changes. Its tensors are not copies."""
         state = {
             "iteration": self.iteration,
             "sliced": self.probe.sliced,
-            "dealing": self.probe.dealing,
+            "dealt": list(self.probe.dealt) if self.probe.dealing else None,
             **{role: player.network.state_dict() for role, player in self.players.items()},
             "averaged_generator": self.ema.network.state_dict(),
             "loss": self.networks.loss.state_dict(),

@@ -54,9 +54,9 @@ class Networks(nn.Module):
     def generate(self, latents: Tensor, labels: Tensor | None) -> Tensor:
         with Shortcut(True) if self.quick_generator else nullcontext():
             images = self.generator(latents, labels).to(latents.dtype)
-        return (
-            images.contiguous() if self.quick_generator and not self.generator.shipped else images
-        )
+        if self.quick_generator and not self.generator.shipped:
+            return images.contiguous()  # as its author's loss may expect
+        return images
 
     def score(self, images: Tensor, labels: Tensor | None) -> Tensor:
         """Return the scores in the images' dtype, so that costs stay float32 under autocast."""

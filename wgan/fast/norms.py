@@ -1,4 +1,4 @@
-"""Instance and layer norm for channels-last images, which torch would copy to and fro."""
+"""Norms that keep images channels-last. torch's instance and layer norm would copy them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,9 +22,7 @@ def instance_norm(
 ) -> Tensor:
     if is_channels_last(input) and running_mean is None:
         mean, variance = Moments.apply(input, [2, 3])
-        scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight[:, None, None])
-        shift = (0 if bias is None else bias[:, None, None]) - mean * scale
-        return (input * scale).add_(shift).to(input.dtype)
+        return normalized(input, mean, variance, weight, bias, eps)
     statistics = running_mean, running_var
     y = F.instance_norm(input, *statistics, weight, bias, use_input_stats, momentum, eps)
     return with_like_gradient(y)  # for one sample, torch's backward needs a contiguous gradient
@@ -42,6 +40,21 @@ def layer_norm(
     pixels = input.movedim(1, 3)
     weight, bias = (x if x is None else x.movedim(0, 2).contiguous() for x in (weight, bias))
     return F.layer_norm(pixels, pixels.shape[1:], weight, bias, eps).movedim(3, 1)
+
+
+def normalized(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    """Normalise by statistics that broadcast to `x`, and then scale and shift each channel."""
+    by_channel = -1, *[1] * (x.dim() - 2)
+    scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight.view(by_channel))
+    shift = (0 if bias is None else bias.view(by_channel)) - mean * scale
+    return (x * scale).add_(shift).to(x.dtype)
 
 
 class Moments(torch.autograd.Function):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from wgan.config.findings import ProbeResult
-from wgan.fast.norms import Moments
+from wgan.fast.norms import Moments, normalized
 
 Total = Callable[[Tensor], Tensor]
 
@@ -44,7 +44,7 @@ class _GlobalStatistics(TorchFunctionMode):
     ) -> Tensor:
         if not training:
             return F.batch_norm(x, running_mean, running_var, weight, bias, False, momentum, eps)
-        mean, variance = (each.flatten() for each in Moments.apply(x, [0, *range(2, x.dim())]))
+        mean, variance = Moments.apply(x, [0, *range(2, x.dim())])
         # The sums are in float64, since the mean square minus the squared mean loses precision.
         mine, square = mean.double(), variance + mean.double().square()
         sums = self.total(torch.stack([torch.ones_like(mine), mine, square]) * x[:, 0].numel())
@@ -54,12 +54,6 @@ class _GlobalStatistics(TorchFunctionMode):
         mean = all_mean.to(mean.dtype)
         if running_mean is not None and running_var is not None:
             with torch.no_grad():
-                running_mean.lerp_(mean, momentum)
-                running_var.lerp_(variance * (count / (count - 1)).to(mean.dtype), momentum)
-        # torch's kernel takes statistics as constants. So their gradients go through its weight
-        # and bias, in a factor whose value is 1 and a term whose value is 0.
-        scale = torch.rsqrt(variance + eps) * (1 if weight is None else weight)
-        fixed_mean, fixed_variance = mean.detach(), variance.detach()
-        shift = (fixed_mean - mean) * scale + (0 if bias is None else bias)
-        gain = scale * torch.sqrt(fixed_variance + eps)
-        return F.batch_norm(x, fixed_mean, fixed_variance, gain, shift, False, 0.0, eps)
+                running_mean.lerp_(mean.flatten(), momentum)
+                running_var.lerp_((variance * count / (count - 1)).flatten().to(mean), momentum)
+        return normalized(x, mean, variance, weight, bias, eps)

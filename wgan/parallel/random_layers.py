@@ -70,7 +70,8 @@ def _uniform(streams: Streams, x: Tensor, low: float = 0, to: float = 1, **named
     if x.is_complex():
         raise CannotDeal
     low = named.get("from", low)
-    return x.copy_(streams.uniform(x.shape).mul_(to - low).add_(low))
+    below_1 = streams.uniform(x.shape).clamp_(max=1 - torch.finfo(x.dtype).eps / 2)  # in any dtype
+    return x.copy_(below_1.mul_(to - low).add_(low))
 
 
 def _bernoulli(streams: Streams, x: Tensor, p: float | Tensor = 0.5) -> Tensor:

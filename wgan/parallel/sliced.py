@@ -48,7 +48,8 @@ class Sliced(Strategy):
             kind = IntegerSum if self.config.parallel.exact else FloatSum
             total = kind(replica.weights, its_scale, len(slices))
             pieces = self.passes(replica.module, mine[index::here])
-            return total, [replica.run(piece, its_scale / batch.size, total) for piece in pieces]
+            with self.own_statistics():
+                return total, [replica.run(each, its_scale / batch.size, total) for each in pieces]
 
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's random generators, and on a CPU torch's too.

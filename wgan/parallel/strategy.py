@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.data.batch import Batch
 from wgan.losses import Terms
+from wgan.parallel.batch_norm import global_statistics
 from wgan.parallel.buffers import from_same_buffers
 from wgan.parallel.devices import Layout
 
@@ -50,6 +53,14 @@ class Strategy(ABC):
         """Yield the pieces that one device runs in turn, and reset the buffers between them."""
         return from_same_buffers(objective, pieces) if self.resets_buffers else pieces
 
+    def own_statistics(self) -> AbstractContextManager[Any]:
+        """Return the scope for a pass that has the whole batch to itself.
+
+        A CPU needs our BatchNorm, since torch's loses three digits on a large channels-last batch.
+        """
+        lossy = self.layout.device.type == "cpu" and self.config.loss.tuned
+        return global_statistics(self.probe, lambda sums: sums) if lossy else nullcontext()
+
     def fill_gradients(self) -> None:
         """Give zero gradients to the weights that no sample used, as a sum over devices would."""
         for weight in self.weights:
@@ -61,7 +72,8 @@ class Single(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         factor, results = scale / batch.size, []
         for piece in self.passes(self.objective, batch.split(self.micro_batch)):
-            total, terms = self.objective(factor, piece)
+            with self.own_statistics():
+                total, terms = self.objective(factor, piece)
             total.backward(inputs=self.weights)
             results.append(terms)
         return results

@@ -42,7 +42,7 @@ def _from_4(checkpoint: Checkpoint) -> None:
 
 
 def _from_5(checkpoint: Checkpoint) -> None:
-    checkpoint["dealing"] = False
+    checkpoint["dealt"] = None  # its draws come from the global generators
 
 
 # Each migration turns a checkpoint of that format into one of the next, in place.

@@ -36,7 +36,7 @@ class Run:
     def read(cls, folder: RunFiles) -> "Run":
         typed = [key_of(word) for word in folder.read_overrides()]
         try:
-            require_shallow(text := folder.config_file.read_bytes(), folder.config_file, QUICK_YAML)
+            require_shallow(text := folder.config_file.read_bytes(), folder.config_file)
             values = yaml.load(text, QUICK_YAML)
             config = flatten(values)
             summary = {"status": "unfinished"} | (folder.read_summary() or {})

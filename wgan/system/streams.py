@@ -25,17 +25,13 @@ class Streams:
         self.keys, self.dtype, self.position = keys, dtype, 0
 
     def integers(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
-        """Return values that are uniform over all of `dtype`.
-
-        `shape` begins with N, or with a multiple of N for batches that were concatenated.
-        """
-        if not shape or not shape.numel() or shape[0] % len(self.keys):
+        """Return values that are uniform over all of `dtype`. `shape` must begin with N."""
+        if not shape or shape[0] != len(self.keys) or not shape.numel():
             raise CannotDeal
-        batches, length = shape[0] // len(self.keys), math.prod(shape[1:])
-        words = batches * math.ceil(length * dtype.itemsize / 8)
-        values = splitmix(self.keys, self.position, words, dtype)
+        length = math.prod(shape[1:])
+        words = math.ceil(length * dtype.itemsize / 8)
+        rows = splitmix(self.keys, self.position, words, dtype)[:, :length]
         self.position += words
-        rows = values.unflatten(1, (batches, -1))[..., :length].transpose(0, 1)
         if len(shape) == 4:  # images are filled channels-last, the layout that is usual here
             return rows.reshape(shape[0], *shape[2:], shape[1]).movedim(3, 1)
         return rows.reshape(shape)
