@@ -95,7 +95,7 @@ def gradients(critic, loss, real, layout):
     adapter = Adapter(copy.deepcopy(critic), real.shape[1:], (), shipped=False)
     networks = Networks(adapter, adapter, loss)
     if layout:
-        networks.tune(channels_last=layout == "channels last", one_pass=True)
+        networks.tune(channels_last=layout == "channels last", one_pass=True, quick_generator=False)
     D, fake = BoundCritic(networks, None), (real.flip(0) / 2).requires_grad_()
     cost = loss.critic(D, real, fake.detach(), real[:, :1, :1, :1])["cost"].mean()
     found = torch.autograd.grad(cost, list(adapter.parameters()), materialize_grads=True)

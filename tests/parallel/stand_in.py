@@ -96,7 +96,8 @@ def step(overrides, fault):
         ),
     }[setup.config.parallel.name]
     networks = build_networks(setup.config, subset().info)
-    networks.tune(setup.probe.channels_last, setup.probe.one_pass)  # which `move` cannot do
+    probe = setup.probe  # tune here, since `move` cannot change the memory format
+    networks.tune(probe.channels_last, probe.one_pass, probe.quick_generator)
     with (
         FakeTensorMode(allow_non_fake_inputs=True) as fakes,
         AllFake(fakes),

@@ -57,6 +57,7 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, dealing: bool) -> Beha
     dealt = splitting.with_dealing(run, inputs)
     if dealing and used == ["torch"] and splitting.can_deal(module, *dealt):
         found.dealt, (run, inputs) = True, dealt
+        output = splitting.outputs_of(module, run, inputs)
     elif used:
         how = f" from {used[0]}'s generator"
         if used == ["torch"]:
@@ -68,7 +69,7 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, dealing: bool) -> Beha
         found.weight_buffers = not written
     if written:
         found.reasons.append(f"writes {written.removeprefix('network.').removeprefix('loss.')}")
-    if not (fault or found.undealt) and splitting.mixes(module, run, inputs):
+    if not (fault or found.undealt) and splitting.mixes(module, run, inputs, output.detach()):
         found.reasons.append("mixes samples")
     return found
 

@@ -60,9 +60,8 @@ def can_deal(module: nn.Module, run: DealtPass, inputs: Inputs) -> bool:
     return drawn == run.drawn and all(map(identical, first, second))
 
 
-def mixes(module: nn.Module, run: Pass, inputs: Inputs) -> bool:
+def mixes(module: nn.Module, run: Pass, inputs: Inputs, output: Tensor) -> bool:
     """Whether a sample's result depends on the other samples in its pass, or on their number."""
-    output = outputs_of(module, run, inputs)
     for kept in 0, -1:
         others = tuple(x if x is None else _changed(x, kept) for x in inputs)
         # The kept sample stays at its index in a batch of the same shape, so it rounds the same.

@@ -30,7 +30,7 @@ class Networks(nn.Module):
         self.generator, self.critic, self.loss = generator, critic, loss
         self.tuned = self.channels_last = self.one_pass = self.quick_generator = False
 
-    def tune(self, channels_last: bool, one_pass: bool, quick_generator: bool = False) -> None:
+    def tune(self, channels_last: bool, one_pass: bool, quick_generator: bool) -> None:
         """Turn on the shortcut for the critic, and with `quick_generator` for the generator too.
 
         With `one_pass`, the critic scores real and fake images together.

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from wgan.fast.convolution import conv2d, conv_transpose2d, upsampled_conv2d
+from wgan.fast.convolution import conv2d, conv_transpose2d
 from wgan.fast.layout import to_channels_last, with_like_gradient
 from wgan.fast.norms import instance_norm, layer_norm
 
@@ -48,7 +48,7 @@ class Shortcut(TorchFunctionMode):
         if self.channels_last:
             weight = weight.to(memory_format=torch.channels_last)
         if func is F.conv2d and self.upsampling and self.upsampling.has_doubled(input):
-            result = upsampled_conv2d(self.upsampling.source, input, weight, *args, **named)
+            result = conv2d(input, weight, *args, **named, upsampled_from=self.upsampling.source)
         else:
             swap = conv2d if func is F.conv2d else conv_transpose2d
             input = to_channels_last(input) if self.channels_last else input

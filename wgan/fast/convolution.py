@@ -21,13 +21,20 @@ def conv2d(
     padding: Pair | str = 0,
     dilation: Pair = 1,
     groups: int = 1,
+    *,
+    upsampled_from: Tensor | None = None,
 ) -> Tensor:
+    """`F.conv2d`. If given, `upsampled_from` is `input` before its pixels were repeated 2×2."""
     if isinstance(padding, str):
         spans = [step * (k - 1) for step, k in zip(_two(dilation), weight.shape[2:], strict=True)]
         if padding == "valid" or not any(span % 2 for span in spans):
             padding = [0 if padding == "valid" else span // 2 for span in spans]
     if isinstance(padding, str) or input.dim() != 4:
         return F.conv2d(input, weight, bias, stride, padding, dilation, groups)
+    if upsampled_from is not None and _two(stride) == _two(dilation) == (1, 1) and groups == 1:
+        side = weight.shape[2]
+        if side in (3, 5, 7) and weight.shape[3] == side and _two(padding) == (side // 2,) * 2:
+            return conv_transpose2d(upsampled_from, upsampling_weight(weight), bias, 2, padding)
     image, weight = _autocast(input, weight)
     bias = None if bias is None else bias.to(weight.dtype)
     kernels = Kernels(_two(stride), _two(padding), tuple(image.shape[2:]), _two(dilation), groups)
@@ -59,26 +66,6 @@ def conv_transpose2d(
     kernels = fastest(Kernels(stride, padding, size, (1, 1), groups), weight, len(output))
     image = _Transpose.apply(output, weight, kernels)
     return image if bias is None else image.add_(bias[:, None, None])
-
-
-def upsampled_conv2d(
-    source: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Pair = 1,
-    padding: Pair | str = 0,
-    dilation: Pair = 1,
-    groups: int = 1,
-) -> Tensor:
-    """`conv2d` of `input`, which is `source` with each pixel repeated 2×2 times."""
-    side = weight.shape[2]
-    margin = side // 2
-    keeps_size = padding == "same" if isinstance(padding, str) else _two(padding) == (margin,) * 2
-    plain = _two(stride) == _two(dilation) == (1, 1) and groups == 1
-    if not (plain and keeps_size and weight.shape[3] == side and side in (3, 5, 7)):
-        return conv2d(input, weight, bias, stride, padding, dilation, groups)
-    return conv_transpose2d(source, upsampling_weight(weight), bias, 2, margin)
 
 
 def upsampling_weight(weight: Tensor) -> Tensor:
