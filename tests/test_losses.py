@@ -24,7 +24,7 @@ def terms_for(loss, slope, tuned=True):
     adapter = Adapter(critic, (3, 2, 2), (), shipped=False)
     networks = Networks(adapter, adapter, loss)
     if tuned:
-        networks.tune(channels_last=True, one_pass=True, quick_generator=False)
+        networks.tune(channels_last=True, one_pass=True, generator_shortcut=False)
     D = BoundCritic(networks, None)
     return critic, loss.critic(D, REAL, FAKE, torch.rand(5, 1, 1, 1)), loss.generator(D, REAL, FAKE)
 

@@ -116,7 +116,7 @@ class Model:
     ) -> None:
         """`critic` builds the critic on first use, because importing its class may need consent.
 
-        `noisy` says that the generator's random numbers were dealt in training.
+        `noisy` says that the generator draws random numbers, in a run that may have no slices.
         """
         self.classes = tuple(data.classes) if config.conditional else ()
         self.generator = UnitGenerator(generator, config.pixel_range, self.classes).eval()

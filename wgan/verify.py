@@ -204,10 +204,10 @@ class Checks:
             self._here(trained),
             0.0,
         )
-        if self.probe.undealt:
+        if self.probe.why_not_dealt:
             self.left_out.append(
                 "The GPU was not compared with the CPU, whose generator differs, since "
-                f"{self.probe.undealt}."
+                f"{self.probe.why_not_dealt}."
             )
         else:
             on_cpu = single.with_config(

@@ -95,7 +95,9 @@ def gradients(critic, loss, real, layout):
     adapter = Adapter(copy.deepcopy(critic), real.shape[1:], (), shipped=False)
     networks = Networks(adapter, adapter, loss)
     if layout:
-        networks.tune(channels_last=layout == "channels last", one_pass=True, quick_generator=False)
+        networks.tune(
+            channels_last=layout == "channels last", one_pass=True, generator_shortcut=False
+        )
     D, fake = BoundCritic(networks, None), (real.flip(0) / 2).requires_grad_()
     cost = loss.critic(D, real, fake.detach(), real[:, :1, :1, :1])["cost"].mean()
     found = torch.autograd.grad(cost, list(adapter.parameters()), materialize_grads=True)
@@ -211,11 +213,11 @@ def test_upsampling_is_folded_into_the_convolution():
 
 
 def test_a_users_generator_gets_the_shortcut_only_if_it_agrees(train):
-    assert probed(*USUAL).probe.quick_generator
+    assert probed(*USUAL).probe.generator_shortcut
     for name in "WritingThroughAView", "NoisyByOthers":
-        assert not probed(net("generator", name)).probe.quick_generator
+        assert not probed(net("generator", name)).probe.generator_shortcut
     run = train(net("generator", "Viewing"))
-    assert probed(net("generator", "Viewing")).probe.quick_generator
+    assert probed(net("generator", "Viewing")).probe.generator_shortcut
     assert wgan.load(run, trust=True).sample(2).shape == (2, 1, 28, 28)
 
 

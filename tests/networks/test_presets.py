@@ -18,7 +18,7 @@ def test_the_shipped_networks_fit_any_size(model, size, channels):
     config = config_of(f"model={model}", "model.conditional=true", *narrow)
     data = replace(subset().info, size=size, channels=channels)
     networks, labels = build_networks(config, data), torch.tensor([3, 4])
-    networks.tune(channels_last=True, one_pass=True, quick_generator=True)
+    networks.tune(channels_last=True, one_pass=True, generator_shortcut=True)
     images = networks.generate(torch.randn(2, config.model.latent_size), labels)
     assert images.shape == (2, *data.shape)
     assert BoundCritic(networks, labels).input_gradient(images).shape == images.shape

@@ -97,7 +97,7 @@ def step(overrides, fault):
     }[setup.config.parallel.name]
     networks = build_networks(setup.config, subset().info)
     probe = setup.probe  # tune here, since `move` cannot change the memory format
-    networks.tune(probe.channels_last, probe.one_pass, probe.quick_generator)
+    networks.tune(probe.channels_last, probe.one_pass, probe.generator_shortcut)
     with (
         FakeTensorMode(allow_non_fake_inputs=True) as fakes,
         AllFake(fakes),

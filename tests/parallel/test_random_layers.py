@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torchvision.ops import stochastic_depth
 
 from wgan.parallel.random_layers import Dealer
-from wgan.system.streams import Streams, splitmix
+from wgan.system.sample_rng import SampleRng, splitmix
 
 DRAWS = {
     "dropout": lambda x: F.dropout(x, 0.3),
@@ -42,7 +42,7 @@ DRAWS = {
 
 def dealt(draw, x, keys):
     state = torch.get_rng_state()
-    with Dealer(Streams(keys, x.dtype)):
+    with Dealer(SampleRng(keys, x.dtype)):
         result = draw(x)
     assert torch.equal(state, torch.get_rng_state())
     return result
@@ -104,11 +104,11 @@ def test_what_draws_nothing_or_has_its_own_generator_is_left_to_torch():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_extreme_draws_are_finite_and_below_1(monkeypatch, dtype):
-    streams = Streams(torch.zeros(2, dtype=torch.int64), dtype)
+    rng = SampleRng(torch.zeros(2, dtype=torch.int64), dtype)
     ends = torch.tensor([-(2**31), 2**31 - 1], dtype=torch.int32)
-    monkeypatch.setattr(streams, "integers", lambda *_: ends)
-    assert streams.uniform(ends.shape).tolist() == [0, 1 - 2**-24]
-    assert streams.normal(ends.shape).tolist() == pytest.approx([-5.42, 5.42], abs=0.01)
+    monkeypatch.setattr(rng, "integers", lambda *_: ends)
+    assert rng.uniform(ends.shape).tolist() == [0, 1 - 2**-24]
+    assert rng.normal(ends.shape).tolist() == pytest.approx([-5.42, 5.42], abs=0.01)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

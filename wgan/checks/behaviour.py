@@ -26,15 +26,20 @@ class AutogradSpy(TorchFunctionMode):
 
 @dataclass
 class Behaviour:
-    undealt: str | None = None  # the reason for slices that is a draw from a global generator
+    """What `examine` has found out about one module. `ProbeResult` joins those of a run."""
+
+    why_not_dealt: str | None = None  # set if it draws from a global generator
     dealt: bool = False  # it draws random numbers, and `Dealer` takes over all of them
-    weight_buffers: bool = False  # it writes buffers, which depend on the weights alone
+    weight_only_buffers: bool = False  # it writes buffers, which depend on the weights alone
     reasons: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
-def examine(module: nn.Module, run: Pass, inputs: Inputs, dealing: bool) -> Behaviour:
-    """Without `dealing`, any draw and any written buffer is a reason for slices."""
+def examine(module: nn.Module, run: Pass, inputs: Inputs, may_avoid_slices: bool) -> Behaviour:
+    """Run copies of `module`, and find out whether it needs slices and can be reproduced.
+
+    Without `may_avoid_slices`, any draw and any written buffer is a reason for slices.
+    """
     found, subject = Behaviour(), copy_of(module)
     seed_globals(0)
     state = global_state()
@@ -52,24 +57,24 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, dealing: bool) -> Beha
     written = _written_buffer(module, subject)
     if fault := _why_unrepeatable(module, subject, run, inputs, output):
         found.faults.append(fault)
-    dealing = dealing and not found.faults
+    may_avoid_slices = may_avoid_slices and not found.faults
 
     dealt = splitting.with_dealing(run, inputs)
-    if dealing and used == ["torch"] and splitting.can_deal(module, *dealt):
+    if may_avoid_slices and used == ["torch"] and splitting.can_deal(module, *dealt):
         found.dealt, (run, inputs) = True, dealt
         output = splitting.outputs_of(module, run, inputs)
     elif used:
         how = f" from {used[0]}'s generator"
         if used == ["torch"]:
-            how = " that cannot be dealt by sample" if dealing else ""
-        found.undealt = f"draws random numbers{how}"
-        found.reasons.append(found.undealt)
-    if written and dealing and not found.undealt:
+            how = " that cannot be dealt by sample" if may_avoid_slices else ""
+        found.why_not_dealt = f"draws random numbers{how}"
+        found.reasons.append(found.why_not_dealt)
+    if written and may_avoid_slices and not found.why_not_dealt:
         written = splitting.buffer_that_needs_slices(module, run, inputs)
-        found.weight_buffers = not written
+        found.weight_only_buffers = not written
     if written:
         found.reasons.append(f"writes {written.removeprefix('network.').removeprefix('loss.')}")
-    if not (fault or found.undealt) and splitting.mixes(module, run, inputs, output.detach()):
+    if not (fault or found.why_not_dealt) and splitting.mixes(module, run, inputs, output.detach()):
         found.reasons.append("mixes samples")
     return found
 

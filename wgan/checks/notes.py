@@ -37,8 +37,8 @@ def describe_setup(
     if probe.dealt:
         who = " and the ".join(probe.dealt)
         yield f"Random numbers in the {who} are drawn for each sample, and dealt to the devices"
-    if probe.weight_buffers:
-        who = " and the ".join(probe.weight_buffers)
+    if probe.weight_only_buffers:
+        who = " and the ".join(probe.weight_only_buffers)
         yield f"Buffers in the {who} depend on the weights alone, so all devices write the same"
     yield from _describe_slices(config, probe)
 
@@ -48,7 +48,7 @@ def _describe_slices(config: Config, probe: ProbeResult) -> Iterator[str]:
     if size and (probe.sliced or config.parallel.exact):
         count = math.ceil(config.train.batch_size / size)
         since = f", since {reasons}" if probe.sliced and reasons else ""
-        if probe.sliced and not probe.dealing:
+        if probe.sliced and not probe.may_avoid_slices:
             since = ", since the run began with them"
         yield f"Slices of {size} samples{since}. They keep up to {count} of the devices busy"
         if probe.batch_norm:

@@ -46,8 +46,8 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
         )
     networks, count = build_networks(config, data), probe_size(config)
     require_usable_batch_norm(config, networks)
-    dealing = not job.saved or job.saved["dealt"] is not None
-    result = _probe(networks, config, data, count, dealing)
+    may_avoid_slices = not job.saved or job.saved["dealt"] is not None
+    result = _probe(networks, config, data, count, may_avoid_slices)
     if job.saved:  # a run keeps the slices that it began with, or the lack of them
         result = replace(result, sliced=job.saved["sliced"])
     elif result.dealt and (config.parallel.micro_batch or config.parallel.exact):
@@ -63,7 +63,7 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
 
 
 def _probe(
-    original: Networks, config: Config, data: DataInfo, count: int, dealing: bool
+    original: Networks, config: Config, data: DataInfo, count: int, may_avoid_slices: bool
 ) -> ProbeResult:
     """`count` is the number of samples in a pass."""
     unused_parameters = {
@@ -94,29 +94,33 @@ def _probe(
             "over each sample: model.critic.norm=group, or nn.GroupNorm."
         )
     found = {
-        "generator": examine(networks.generator, Adapter.__call__, (z, labels), dealing),
-        "critic": examine(networks.critic, Adapter.__call__, (x, labels), dealing),
+        "generator": examine(networks.generator, Adapter.__call__, (z, labels), may_avoid_slices),
+        "critic": examine(networks.critic, Adapter.__call__, (x, labels), may_avoid_slices),
         # Probe the loss with a stateless critic, so that any randomness found is the loss's.
-        "loss": examine(_with_plain_critic(networks, data), _both_costs, (*pair, None), dealing),
+        "loss": examine(
+            _with_plain_critic(networks, data), _both_costs, (*pair, None), may_avoid_slices
+        ),
     }
     critic = found["critic"]
-    writers = tuple(who for who in found if found[who].weight_buffers)
+    writers = tuple(who for who in found if found[who].weight_only_buffers)
     drawers = tuple(who for who in found if found[who].dealt)
-    if (critic.dealt or critic.weight_buffers) and not is_shipped(str(config.loss.target)):
+    if (critic.dealt or critic.weight_only_buffers) and not is_shipped(str(config.loss.target)):
         # A loss may give the critic other rows than the samples, or call it once for each.
         both = Networks(networks.critic, networks.critic, networks.loss)
-        together = examine(both, _both_costs, (*pair, labels), dealing)
-        if together.undealt or not (critic.reasons or found["loss"].reasons):
+        together = examine(both, _both_costs, (*pair, labels), may_avoid_slices)
+        if together.why_not_dealt or not (critic.reasons or found["loss"].reasons):
             found["loss with this critic"] = together
-    undealt = next((f"the {who} {b.undealt}" for who, b in found.items() if b.undealt), None)
+    why_not_dealt = next(
+        (f"the {who} {b.why_not_dealt}" for who, b in found.items() if b.why_not_dealt), None
+    )
 
-    shortcut = ShortcutProbe(networks, found, dealt=not undealt)
+    shortcut = ShortcutProbe(networks, found, dealt=not why_not_dealt)
     channels_last = shortcut.suits_critic((x, labels), differentiates, channels_last=True)
     return ProbeResult(
-        dealing=dealing,
-        dealt=() if undealt else drawers,
-        undealt=undealt,
-        weight_buffers=writers,
+        may_avoid_slices=may_avoid_slices,
+        dealt=() if why_not_dealt else drawers,
+        why_not_dealt=why_not_dealt,
+        weight_only_buffers=writers,
         reasons=tuple(f"the {who} {what}" for who in found for what in found[who].reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
         sliced=any(behaviour.reasons for behaviour in found.values()),
@@ -124,7 +128,7 @@ def _probe(
         shortcut=channels_last or shortcut.suits_critic((x, labels), differentiates, False),
         channels_last=channels_last,
         one_pass=critic == Behaviour() and not critic_norms,
-        quick_generator=shortcut.suits_generator((z, labels)),
+        generator_shortcut=shortcut.suits_generator((z, labels)),
         unused_parameters=unused_parameters,
         pixel_range=output_range(original.generator, z, labels),
     )

@@ -32,8 +32,8 @@ def why_uncapturable(
     A graph replays fixed operations, so nothing may use a global generator or read a tensor's
     values. Tensors on the `meta` device have no values, so a pass there fails if one is read.
     """
-    if probe.undealt or probe.faults:
-        return probe.undealt or probe.faults[0].partition(". ")[0]
+    if probe.why_not_dealt or probe.faults:
+        return probe.why_not_dealt or probe.faults[0].partition(". ")[0]
     (z, labels), (x, _) = (example(role, config.model, data, count) for role in ROLES)
     batch = Batch(x.byte(), z, labels=labels, keys=torch.arange(count) if probe.dealt else None)
     batches = batch._replace(eps=x[:, :1, :1, :1]), batch

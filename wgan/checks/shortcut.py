@@ -18,6 +18,8 @@ GRADIENT_TOLERANCE = 1e-2
 
 @dataclass(frozen=True)
 class ShortcutProbe:
+    """Compares each network under the shortcut with its plain self."""
+
     networks: Networks
     behaviours: dict[str, Behaviour]  # by role
     dealt: bool  # no draw of the run comes from a global generator
@@ -37,11 +39,11 @@ class ShortcutProbe:
             return True
         behaviour = self.behaviours[role]
         # torch's random numbers fill a tensor in memory order, so channels-last would move them.
-        draws_by_torch = not self.dealt and (behaviour.undealt or behaviour.dealt)
+        draws_by_torch = not self.dealt and (behaviour.why_not_dealt or behaviour.dealt)
         if behaviour.faults or (channels_last and draws_by_torch):
             return False
         tuned = copy_of(self.networks)
-        tuned.tune(channels_last, one_pass=False, quick_generator=True)
+        tuned.tune(channels_last, one_pass=False, generator_shortcut=True)
         if self.dealt:
             run, inputs = with_dealing(run, inputs)
         return reproduces(outputs_of(self.networks, run, inputs), tuned, run, inputs, share)

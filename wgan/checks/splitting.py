@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from wgan.networks.build import copy_of
 from wgan.parallel.random_layers import Dealer
+from wgan.system.sample_rng import SampleRng
 from wgan.system.seeding import global_state, seed_globals
-from wgan.system.streams import Streams
 
 Inputs = tuple[Tensor | None, ...]  # each with a row for each sample
 Pass = Callable[..., Tensor]  # maps (module, *inputs) to a row for each sample
@@ -25,14 +25,15 @@ class DealtPass:
     drawn: int = 0  # how far the last call has advanced each sample's stream
 
     def __call__(self, module: nn.Module, *inputs: Any) -> Tensor:
-        streams = Streams(inputs[0], torch.float32)
-        with Dealer(streams):
+        rng = SampleRng(inputs[0], torch.float32)
+        with Dealer(rng):
             output = self.run(module, *inputs[1:])
-        self.drawn = streams.position
+        self.drawn = rng.position
         return output
 
 
 def with_dealing(run: Pass, inputs: Inputs) -> tuple[DealtPass, Inputs]:
+    """Return the pass under `Dealer`, and its inputs with a key for each sample in front."""
     assert inputs[0] is not None
     return DealtPass(run), (torch.arange(len(inputs[0])), *inputs)
 
@@ -100,7 +101,7 @@ def buffer_that_needs_slices(module: nn.Module, run: Pass, inputs: Inputs) -> st
 
 
 def _poisoned(x: Tensor) -> Tensor:
-    """Return NaNs, which reach even a maximum, or else one label for all samples."""
+    """Return NaN for floats, which changes any statistic, and one repeated value for integers."""
     return x * math.nan if x.is_floating_point() else x[-1].expand_as(x).clone()
 
 

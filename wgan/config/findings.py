@@ -22,10 +22,11 @@ class DataResult:
 class ProbeResult:
     """What `checks.probe` has found out about the networks and the loss."""
 
-    dealing: bool  # False in a run that began before format 6: any draw or buffer needs slices
-    dealt: tuple[str, ...]  # those whose draws come from each sample's stream
-    undealt: str | None  # who draws from a global generator instead, and why
-    weight_buffers: tuple[str, ...]  # those whose buffers depend on the weights alone
+    # False in a run from before checkpoint format 6, where any draw or written buffer needs slices.
+    may_avoid_slices: bool
+    dealt: tuple[str, ...]  # which of the generator, critic and loss draw through `Dealer`
+    why_not_dealt: str | None  # why some draw comes from a global generator instead
+    weight_only_buffers: tuple[str, ...]  # which of them write buffers from the weights alone
     reasons: tuple[str, ...]  # why their result depends on how the batch is split
     faults: tuple[str, ...]  # why their result cannot be reproduced, even with slices
     sliced: bool  # the batch is cut into slices of `parallel.micro_batch`, on one device too
@@ -33,7 +34,7 @@ class ProbeResult:
     shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
     channels_last: bool  # the critic has the same gradients in channels-last
     one_pass: bool  # the critic can score real and fake images in one pass
-    quick_generator: bool  # the generator has the same gradients under a channels-last shortcut
+    generator_shortcut: bool  # the generator has the same gradients under a channels-last shortcut
     unused_parameters: dict[str, tuple[str, ...]]  # by network: those that some samples do not use
     pixel_range: Range | None  # the generator's output range, if its last activation bounds it
     uncapturable: str | None = None  # why a graph cannot replay them, if the run wants one

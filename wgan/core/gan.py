@@ -40,7 +40,7 @@ class Gan:
         dtype = torch.float64 if config.precision == "fp64" else torch.float32
         self.data, self.layout, self.iteration = data.info, layout, 0
         if config.loss.tuned and probe.shortcut:
-            networks.tune(probe.channels_last, probe.one_pass, probe.quick_generator)
+            networks.tune(probe.channels_last, probe.one_pass, probe.generator_shortcut)
         self.networks = networks.to(layout.device, dtype)
         graphed = uses_graph(config, probe, layout)
         keyed, seeded = bool(probe.dealt), probe.sliced and not graphed
@@ -135,7 +135,7 @@ class Gan:
         state = {
             "iteration": self.iteration,
             "sliced": self.probe.sliced,
-            "dealt": list(self.probe.dealt) if self.probe.dealing else None,
+            "dealt": list(self.probe.dealt) if self.probe.may_avoid_slices else None,
             **{role: player.network.state_dict() for role, player in self.players.items()},
             "averaged_generator": self.ema.network.state_dict(),
             "loss": self.networks.loss.state_dict(),

@@ -14,7 +14,7 @@ from wgan.fast import Shortcut
 from wgan.losses import Loss, Terms
 from wgan.networks.build import Adapter
 from wgan.parallel.random_layers import Dealer
-from wgan.system.streams import Streams
+from wgan.system.sample_rng import SampleRng
 
 AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 # Input gradients have a norm near 1, spread over many pixels and layers, and the smaller ones
@@ -28,15 +28,15 @@ class Networks(nn.Module):
     def __init__(self, generator: Adapter, critic: Adapter, loss: Loss) -> None:
         super().__init__()
         self.generator, self.critic, self.loss = generator, critic, loss
-        self.tuned = self.channels_last = self.one_pass = self.quick_generator = False
+        self.tuned = self.channels_last = self.one_pass = self.generator_shortcut = False
 
-    def tune(self, channels_last: bool, one_pass: bool, quick_generator: bool) -> None:
-        """Turn on the shortcut for the critic, and with `quick_generator` for the generator too.
+    def tune(self, channels_last: bool, one_pass: bool, generator_shortcut: bool) -> None:
+        """Turn on the shortcut for the critic, and with `generator_shortcut` for the generator too.
 
         With `one_pass`, the critic scores real and fake images together.
         """
         self.tuned, self.channels_last, self.one_pass = True, channels_last, one_pass
-        self.quick_generator = quick_generator
+        self.generator_shortcut = generator_shortcut
         # A user's generator keeps its weights' format, since it also samples without the shortcut.
         for network, suits in (
             (self.generator, self.generator.shipped),
@@ -52,10 +52,10 @@ class Networks(nn.Module):
         both.load_state_dict(weights, strict=False)
 
     def generate(self, latents: Tensor, labels: Tensor | None) -> Tensor:
-        with Shortcut(True) if self.quick_generator else nullcontext():
+        with Shortcut(True) if self.generator_shortcut else nullcontext():
             images = self.generator(latents, labels).to(latents.dtype)
-        if self.quick_generator and not self.generator.shipped:
-            return images.contiguous()  # as its author's loss may expect
+        if self.generator_shortcut and not self.generator.shipped:
+            return images.contiguous()  # a user's loss may call `view` on them
         return images
 
     def score(self, images: Tensor, labels: Tensor | None) -> Tensor:
@@ -115,7 +115,7 @@ class Objective(nn.Module):
     def terms(self, batch: Batch) -> Terms:
         if batch.keys is None:
             return self._terms(batch)
-        with Dealer(Streams(batch.keys, batch.latents.dtype)):
+        with Dealer(SampleRng(batch.keys, batch.latents.dtype)):
             return self._terms(batch)
 
     def _terms(self, batch: Batch) -> Terms:

@@ -26,7 +26,7 @@ class BatchSampler:
         keyed: bool = False,
         seeded: bool = False,
     ) -> None:
-        """With `keyed`, each batch also has `keys`, and with `seeded` it has `seeds`."""
+        """`keyed` adds `Batch.keys`, for dealt draws. `seeded` adds `Batch.seeds`, for slices."""
         self.config, self.device, self.dtype = config, device, dtype
         self.keyed, self.seeded = keyed, seeded
         self.labels = data.labels if config.model.conditional else None

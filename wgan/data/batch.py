@@ -15,7 +15,7 @@ class Batch(NamedTuple):
     eps: Tensor | None = None  # for the critic's update: uniform, N×1×1×1
     labels: Tensor | None = None  # the images' classes, if the model is conditional
     augmentation: Tensor | None = None  # uniform, N×`augment.DRAWS`
-    keys: Tensor | None = None  # int64: each sample's stream, for dropout and noise
+    keys: Tensor | None = None  # int64: the seed of each sample's dropout masks and noise
     seeds: np.ndarray | None = None  # for the global generators; a slice uses its first one
 
     @property

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from wgan.fast.convolution import conv2d, conv_transpose2d
-from wgan.fast.layout import to_channels_last, with_like_gradient
+from wgan.fast.layout import to_channels_last, with_matching_gradient
 from wgan.fast.norms import instance_norm, layer_norm
 
 __all__ = ["Shortcut"]
@@ -57,6 +57,8 @@ class Shortcut(TorchFunctionMode):
 
 
 class _Upsampling(NamedTuple):
+    """A nearest-neighbour `F.interpolate`, which a convolution that follows may absorb."""
+
     source: Tensor
     result: Tensor
     versions: tuple[int, int]  # a write to either tensor raises its version
@@ -105,7 +107,7 @@ def _view(x: Tensor, *shape: Any, **named: Any) -> Tensor:
 
 def _reshaping(func: Callable[..., Tensor], input: Tensor, *args: Any, **named: Any) -> Tensor:
     """Reshape, and give a channels-last tensor a channels-last gradient."""
-    return func(input if input.is_contiguous() else with_like_gradient(input), *args, **named)
+    return func(input if input.is_contiguous() else with_matching_gradient(input), *args, **named)
 
 
 _SWAPS: dict[Any, Callable[..., Tensor]] = {

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wgan.fast.layout import is_channels_last, with_like_gradient
+from wgan.fast.layout import is_channels_last, with_matching_gradient
 
 
 def instance_norm(
@@ -25,7 +25,7 @@ def instance_norm(
         return normalized(input, mean, variance, weight, bias, eps)
     statistics = running_mean, running_var
     y = F.instance_norm(input, *statistics, weight, bias, use_input_stats, momentum, eps)
-    return with_like_gradient(y)  # for one sample, torch's backward needs a contiguous gradient
+    return with_matching_gradient(y)  # for one sample, torch's backward needs a contiguous gradient
 
 
 def layer_norm(

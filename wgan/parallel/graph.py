@@ -205,7 +205,7 @@ def _adamw(*lists: list[Tensor], lr: Tensor, **settings: Any) -> None:
 
 
 class _Traceable(TorchFunctionMode):
-    """Handles the two calls that a trace would silently get wrong."""
+    """Refuses `.data = ...`, which a trace would drop, and keeps a learning rate a tensor."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -48,12 +48,12 @@ class Sliced(Strategy):
             kind = IntegerSum if self.config.parallel.exact else FloatSum
             total = kind(replica.weights, its_scale, len(slices))
             pieces = self.passes(replica.module, mine[index::here])
-            with self.own_statistics():
+            with self.precise_batch_norm():
                 return total, [replica.run(each, its_scale / batch.size, total) for each in pieces]
 
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's random generators, and on a CPU torch's too.
-        one_at_a_time = here == 1 or self.probe.undealt
+        one_at_a_time = here == 1 or self.probe.why_not_dealt
         done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
         for part, terms in rest:

@@ -29,7 +29,7 @@ class Strategy(ABC):
         self.objective, self.weights, self.layout = objective, weights, layout
         self.config, self.probe = config, probe
         self.micro_batch = config.parallel.micro_batch
-        self.resets_buffers = probe.sliced or bool(probe.weight_buffers)
+        self.resets_buffers = probe.sliced or bool(probe.weight_only_buffers)
 
     def backward(self, batch: Batch, scale: Tensor) -> list[Terms]:
         """Leave on the weights the gradient of `scale` × the mean cost of the global batch.
@@ -53,10 +53,10 @@ class Strategy(ABC):
         """Yield the pieces that one device runs in turn, and reset the buffers between them."""
         return from_same_buffers(objective, pieces) if self.resets_buffers else pieces
 
-    def own_statistics(self) -> AbstractContextManager[Any]:
-        """Return the scope for a pass that has the whole batch to itself.
+    def precise_batch_norm(self) -> AbstractContextManager[Any]:
+        """Return a scope for a pass over the whole batch, in which BatchNorm keeps its precision.
 
-        A CPU needs our BatchNorm, since torch's loses three digits on a large channels-last batch.
+        On a CPU, torch's kernel loses three digits on a large channels-last batch.
         """
         lossy = self.layout.device.type == "cpu" and self.config.loss.tuned
         return global_statistics(self.probe, lambda sums: sums) if lossy else nullcontext()
@@ -72,7 +72,7 @@ class Single(Strategy):
     def accumulate(self, batch: Batch, scale: Tensor) -> list[Terms]:
         factor, results = scale / batch.size, []
         for piece in self.passes(self.objective, batch.split(self.micro_batch)):
-            with self.own_statistics():
+            with self.precise_batch_norm():
                 total, terms = self.objective(factor, piece)
             total.backward(inputs=self.weights)
             results.append(terms)

@@ -75,7 +75,7 @@ def to_png(picture: np.ndarray) -> bytes:
 
 
 def to_frame(picture: np.ndarray) -> Image.Image:
-    """Return a GIF's frame. Its palette comes from some of the pixels, since all take seconds."""
+    """Return a GIF's frame. The palette is made from a thumbnail, which is much quicker."""
     image = to_image(picture)
     if image.mode != "RGB":
         return image

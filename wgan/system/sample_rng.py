@@ -19,9 +19,11 @@ class CannotDeal(Exception):
     """The streams cannot supply this draw, as when it has no row for each sample."""
 
 
-class Streams:
+class SampleRng:
+    """The streams of one pass's N samples. Each draw advances all of them."""
+
     def __init__(self, keys: Tensor, dtype: torch.dtype) -> None:
-        """`keys` is int64, N. Floats are computed in `dtype`, so that they round as the run's."""
+        """`keys` has an int64 seed for each sample. Floats get the run's `dtype`."""
         self.keys, self.dtype, self.position = keys, dtype, 0
 
     def integers(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
@@ -45,7 +47,7 @@ class Streams:
         return self.uniform(shape).mul_(2).sub_(1 - 2**-24).erfinv_().mul_(math.sqrt(2))
 
 
-# This is one operation to a compiler, whose C++ would not let signed products wrap around.
+# This is a custom op to keep it from Inductor, since signed overflow is undefined in its C++.
 @torch.library.custom_op("wgan::splitmix", mutates_args=())
 def splitmix(keys: Tensor, start: int, count: int, dtype: torch.dtype) -> Tensor:
     """Return `count` 64-bit words from position `start` of each key's stream, viewed as `dtype`."""
