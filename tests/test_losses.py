@@ -10,7 +10,7 @@ from examples.hinge import Hinge
 from tests.harness import config_of, gan_of, gap, gradients_of, own_loss, subset
 from wgan import losses
 from wgan.core.objective import BoundCritic, Networks
-from wgan.networks.build import Adapter
+from wgan.networks.adapter import Adapter
 from wgan.networks.layers import FlattenPixels, ScaledTranspose, UnflattenPixels
 
 # With the critic below, real images score 1 and fakes -2 times the slope's share of 3.

@@ -18,7 +18,7 @@ from wgan.config import schema
 from wgan.data.dataset import DataInfo
 from wgan.data.labels import class_numbers
 from wgan.fast import Shortcut
-from wgan.networks.build import Adapter
+from wgan.networks.adapter import Adapter
 from wgan.system.seeding import Stream, globals_restored, rng, seed_globals
 
 PIXELS_PER_BATCH = 200_000

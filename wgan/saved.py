@@ -11,7 +11,8 @@ from wgan import UserError
 from wgan.config import schema
 from wgan.config.classes import require_trust
 from wgan.model import Model
-from wgan.networks.build import Adapter, build
+from wgan.networks.adapter import Adapter
+from wgan.networks.build import build
 from wgan.parallel.devices import one_device
 from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.files import RunFiles

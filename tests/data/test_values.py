@@ -15,7 +15,7 @@ from wgan import UserError
 from wgan.core.sampler import BatchSampler
 from wgan.data.load import load_data
 from wgan.model import Model
-from wgan.networks.build import Adapter
+from wgan.networks.adapter import Adapter
 
 BY_CHANNEL = (1, -1, 1, 1)
 

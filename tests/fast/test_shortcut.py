@@ -19,7 +19,7 @@ from wgan.config.classes import find
 from wgan.config.source import loss_files
 from wgan.core.objective import BoundCritic, Networks
 from wgan.fast import Shortcut
-from wgan.networks.build import Adapter
+from wgan.networks.adapter import Adapter
 
 ACTIVATIONS = [
     *(F.relu, torch.relu, torch.Tensor.relu_, nn.ReLU(True), nn.LeakyReLU(0.1), F.leaky_relu_),

@@ -13,14 +13,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
+from wgan.checks.batch_norm import batch_norms, is_batch_norm, require_usable_batch_norm
 from wgan.checks.behaviour import Behaviour, examine
 from wgan.checks.requirements import (
-    batch_norms,
     check_loss,
-    is_batch_norm,
     loss_terms,
     require_called_convolutions,
-    require_usable_batch_norm,
     why_uncapturable,
 )
 from wgan.checks.shortcut import ShortcutProbe
@@ -31,7 +29,8 @@ from wgan.config.job import Job
 from wgan.core.build import build_networks, probe_size
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
-from wgan.networks.build import ROLES, Adapter, copy_of, example
+from wgan.networks.adapter import Adapter
+from wgan.networks.build import ROLES, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
 from wgan.system.seeding import seed_globals
 

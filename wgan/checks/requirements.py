@@ -1,11 +1,9 @@
 """What the networks and the loss must satisfy. A failed check says what to change."""
 
 from collections.abc import Iterator
-from typing import Any, TypeGuard
 
 import torch
-from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch import Tensor
 from torch.nn.modules.conv import _ConvNd
 
 from wgan import UserError
@@ -16,12 +14,8 @@ from wgan.core.objective import BoundCritic, Networks, Objective
 from wgan.data.batch import Batch
 from wgan.data.dataset import DataInfo
 from wgan.losses import Terms
-from wgan.networks.build import ROLES, Adapter, copy_of, example
-
-
-def batch_norms(network: nn.Module) -> list[str]:
-    """Return the names of the layers that normalise by the batch's statistics."""
-    return [name for name, layer in network.named_modules() if is_batch_norm(layer)]
+from wgan.networks.adapter import Adapter
+from wgan.networks.build import ROLES, copy_of, example
 
 
 def why_uncapturable(
@@ -51,10 +45,6 @@ def why_uncapturable(
             f"`if tensor` do, or keep a tensor outside their parameters and buffers ({cause})"
         )
     return None
-
-
-def is_batch_norm(layer: Any) -> TypeGuard[_BatchNorm]:
-    return isinstance(layer, _BatchNorm) and (layer.training or not layer.track_running_stats)
 
 
 def require_called_convolutions(network: Adapter, x: Tensor, y: Tensor | None) -> None:
@@ -119,29 +109,6 @@ def check_loss(
                 f"model.critic: {how}, which fails: {error}. Replace that layer, or use loss=clip."
             ) from None
     return spy.grad and not in_critic.grad
-
-
-def require_usable_batch_norm(config: Config, networks: Networks) -> None:
-    parallel, batch = config.parallel, config.train.batch_size
-    for role in ROLES:
-        network = getattr(networks, role).network
-        if not (layers := batch_norms(network)):
-            continue
-        found = f"the {role} has BatchNorm (layer {layers[0]})"
-        if any(isinstance(layer, nn.SyncBatchNorm) for layer in network.modules()):
-            raise UserError(
-                f"the {role} has SyncBatchNorm, which works under ddp on GPUs only. Use plain "
-                "BatchNorm: it gets the global batch's statistics in every mode."
-            )
-        if parallel.exact or (parallel.micro_batch or batch) < batch:
-            key = "parallel.exact" if parallel.exact else "parallel.micro_batch"
-            raise UserError(
-                f"{found}, which needs the whole batch at once, but {key} runs it in separate "
-                f"slices. Use a norm over each sample: model.{role}.norm=group, or nn.GroupNorm; "
-                f"or do without {key}."
-            )
-        if batch < 2:
-            raise UserError(f"{found}, so train.batch_size must be at least 2.")
 
 
 def require_sample_per_device(config: Config, probe: ProbeResult, devices: int) -> None:

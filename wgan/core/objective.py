@@ -12,7 +12,7 @@ from wgan.core import augment
 from wgan.data.batch import Batch
 from wgan.fast import Shortcut
 from wgan.losses import Loss, Terms
-from wgan.networks.build import Adapter
+from wgan.networks.adapter import Adapter
 from wgan.parallel.random_layers import Dealer
 from wgan.system.sample_rng import SampleRng
 
