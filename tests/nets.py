@@ -282,11 +282,6 @@ class Functional(Critic):
         return nn.functional.conv2d(x, self.conv.weight * 2, stride=4).flatten(1)
 
 
-class OnceOnly(Critic):
-    def features(self, x):
-        return nn.functional.hardsigmoid(super().features(x))
-
-
 class Misshapen(Generator):
     def forward(self, z):
         return super().forward(z)[..., 1:]
@@ -508,10 +503,6 @@ class Capturing(Generator):
 
     def forward(self, z):
         return self.rest(self.first(z)).sigmoid()
-
-
-def Asserting():
-    raise AssertionError("needs an even width")
 
 
 class Counting(Plain):

@@ -48,6 +48,6 @@ def __getattr__(name: str) -> Any:
         from wgan.losses import Loss
 
         return Loss
-    if name == "networks":
-        return importlib.import_module("wgan.networks")
+    if name in ("losses", "networks"):
+        return importlib.import_module(f"wgan.{name}")
     raise AttributeError(f"module 'wgan' has no attribute {name!r}")

@@ -186,7 +186,7 @@ def test_a_raising_worker_is_reported_once(wgan):
     result = wgan("train", *arguments(*ENDLESS, "parallel=ddp", net("critic", "Failing")))
     assert result.status == 1 and "in worker 1" in result.output
     assert result.output.count("ValueError: the fault of rank one") == 1
-    assert result.output.count("Traceback") == 1
+    assert result.output.count('nets.py", line') == 1
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,11 @@ from wgan.checks.splitting import Inputs, Pass
 from wgan.networks.build import copy_of
 from wgan.system.seeding import global_state, seed_globals
 
+CALLS_BACKWARD = (
+    "calls backward() in forward, which adds to the real weights' gradients. Take the gradient "
+    "with torch.autograd.grad(output.sum(), x, create_graph=True) instead."
+)
+
 
 class AutogradSpy(TorchFunctionMode):
     def __init__(self) -> None:
@@ -46,10 +51,7 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, may_avoid_slices: bool
     with AutogradSpy() as spy:
         output = run(subject, *inputs)
     if spy.backward:
-        found.faults.append(
-            "calls backward() in forward, which adds to the real weights' gradients. "
-            "Use torch.autograd.grad."
-        )
+        found.faults.append(CALLS_BACKWARD)
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
     # The output may not show a draw yet, but the generators do.

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
 from wgan.checks.batch_norm import batch_norms, is_batch_norm, require_usable_batch_norm
-from wgan.checks.behaviour import Behaviour, examine
+from wgan.checks.behaviour import CALLS_BACKWARD, AutogradSpy, Behaviour, examine
 from wgan.checks.requirements import (
     check_loss,
     loss_terms,
@@ -32,6 +32,7 @@ from wgan.data.dataset import DataInfo
 from wgan.networks.adapter import Adapter
 from wgan.networks.build import ROLES, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
+from wgan.system import user_code
 from wgan.system.seeding import seed_globals
 
 
@@ -44,6 +45,8 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
             "or name, as by a subfolder of data.root, `labels` in a .npz, or (image, label) pairs."
         )
     networks, count = build_networks(config, data), probe_size(config)
+    if not networks.critic.takes_labels:
+        raise UserError("model.conditional=true, but neither the critic nor the loss takes labels.")
     require_usable_batch_norm(config, networks)
     may_avoid_slices = not job.saved or job.saved["dealt"] is not None
     result = _probe(networks, config, data, count, may_avoid_slices)
@@ -141,15 +144,17 @@ def unused_parameters_of(
     # In a copy, a lambda that has captured `self` still reaches the original's weights.
     both = *subject.network.named_parameters(), *network.network.named_parameters()
     weights = {weight: name for name, weight in both if weight.requires_grad}
-    output = subject(x, y)
+    with AutogradSpy() as spy:
+        output = subject(x, y)
     if not (weights and output.requires_grad):
         raise UserError(f"model.{role}: its output depends on no trainable weight.")
     try:
         gradients = torch.autograd.grad(output.sum(), list(weights), allow_unused=True)
     except RuntimeError as error:
+        if spy.backward:
+            raise UserError(f"the {role} {CALLS_BACKWARD}") from None
         raise UserError(
-            f"model.{role} cannot be differentiated. If its forward calls backward(), use "
-            f"torch.autograd.grad there instead. PyTorch says: {error}"
+            f"model.{role} cannot be differentiated:\n{user_code.describe(error)}"
         ) from None
     used = {n for n, grad in zip(weights.values(), gradients, strict=True) if grad is not None}
     return tuple(name for name in dict.fromkeys(weights.values()) if name not in used)

@@ -6,7 +6,7 @@ from wgan.config.command import Command
 from wgan.config.request import Request
 from wgan.config.resolve import resolve
 from wgan.parallel.devices import node_devices
-from wgan.system import console
+from wgan.system import console, user_code
 from wgan.system.cluster import under_torchrun
 from wgan.trainer import Trainer
 from wgan.verify import ITERATIONS, Check, Checks, compare
@@ -70,8 +70,7 @@ def _run(check: Check) -> str | None:
         problem = difference.first and f"the first to differ is {difference.first}."
     except Exception as error:  # a network that breaks one mode must not hide the other rows
         largest = "error"
-        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
-        problem = kind + str(error).rpartition("\n")[2]
+        problem = str(error) if isinstance(error, UserError) else user_code.describe(error)
     result = "FAIL" if problem else "pass"
     console.out.info(f"{check.mode:<32}{check.devices:>8}{largest:>21}  {result}")
     return problem and f"{check.mode}: {problem}"

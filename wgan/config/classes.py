@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.config.values import flatten
+from wgan.config.values import as_typed, flatten
+from wgan.system import user_code
 
 TARGET_KEYS = (
     "model.generator._target_",
@@ -46,15 +47,14 @@ def require_trust(named: Mapping[str, str], source: Path, consent: str) -> None:
 def find(section: str, target: str) -> Callable[..., Any]:
     """Import `target` from an installed module or the working folder. `section` is for errors."""
     key, (module, _, name) = f"{section}._target_", target.rpartition(".")
-    if not is_shipped(target) and str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    if not is_shipped(target):
+        user_code.named_packages.add(target.partition(".")[0])
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
     try:
         make = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
-        raise UserError(
-            f"{key}: cannot import {target} ({error}). "
-            f"Give MODULE.CLASS, for a module that is installed or a file in {Path.cwd()}."
-        ) from None
+    except Exception as error:  # the user's code
+        raise _import_error(key, target, error) from None
     except SystemExit:
         raise UserError(
             f"{key}: {module.replace('.', '/')}.py exits when it is imported, as a script that "
@@ -64,6 +64,15 @@ def find(section: str, target: str) -> Callable[..., Any]:
     if not callable(make):
         raise UserError(f"{key}: {target} is not a class. Give MODULE.CLASS.")
     return make
+
+
+def _import_error(key: str, target: str, error: BaseException) -> UserError:
+    if user_code.lines_of(error) or isinstance(error, SyntaxError):
+        return UserError(f"{key}: importing {target} fails:\n{user_code.describe(error)}")
+    return UserError(
+        f"{key}: cannot import {target} ({error}). "
+        f"Give MODULE.CLASS, for a module that is installed or a file in {Path.cwd()}."
+    )
 
 
 def accepts(make: Callable[..., Any], keyword: str) -> bool:
@@ -76,24 +85,32 @@ def accepts(make: Callable[..., Any], keyword: str) -> bool:
 
 def requires(make: Callable[..., Any], keyword: str) -> bool:
     parameter = inspect.signature(make).parameters.get(keyword)
-    return parameter is not None and parameter.default is parameter.empty
+    if parameter is None or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        return False
+    return parameter.default is parameter.empty
 
 
 def accepted(make: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in offered.items() if accepts(make, key)}
 
 
+def as_call(name: str, keywords: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={as_typed(value)}' for key, value in keywords.items())})"
+
+
 def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]) -> Any:
     """Call `make` with those of the offered keywords that it accepts."""
-    keywords = accepted(make, offered)
+    keywords, name = accepted(make, offered), getattr(make, "__name__", make)
+    for keyword in inspect.signature(make).parameters:
+        if keyword not in keywords and requires(make, keyword):
+            raise UserError(f"{section}: {name} needs {keyword}. Write +{section}.{keyword}=VALUE.")
     try:
         made = make(**keywords)
     except UserError as error:  # a shipped class's message begins with the keyword
         raise UserError(f"{section}.{error}") from None
     except Exception as error:  # the user's code
         raise UserError(
-            f"{section}: {getattr(make, '__name__', make)} cannot be built from {keywords}: "
-            f"{error!r}. To add a keyword, write +{section}.NAME=VALUE."
+            f"{section}: {as_call(str(name), keywords)} fails:\n{user_code.describe(error)}"
         ) from None
     if hasattr(made, "named_modules") and not hasattr(made, "training"):
         raise UserError(f"{section}: {type(made).__name__}.__init__ must call super().__init__().")

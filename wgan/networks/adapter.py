@@ -1,20 +1,42 @@
 """Adapts a network to the shapes that the trainer uses."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 Shape = tuple[int, ...]
 
 
 class Adapter(nn.Module):
-    """Wraps a network, and reshapes its input to N×`takes` and its output to N×`gives`."""
+    """Wraps a network, and reshapes its input to N×`takes` and its output to N×`gives`.
+
+    A critic gives (), which is one score for each sample.
+    """
 
     def __init__(self, network: nn.Module, takes: Shape, gives: Shape, shipped: bool) -> None:
         super().__init__()
         self.network, self.takes, self.gives, self.shipped = network, takes, gives, shipped
+        self.takes_labels = True  # False for a conditional run's critic that has no such argument
+        self.score_map: Shape = ()  # the height and width of a critic's map of scores
 
     def forward(self, x: Tensor, labels: Tensor | None = None) -> Tensor:
-        count = x.shape[0]
+        output = scores_in(self.outputs(x, labels))
+        if self.score_map:
+            output = output.mean((1, 2, 3))
+        return output.reshape(x.shape[0], *self.gives)
+
+    def outputs(self, x: Tensor, labels: Tensor | None) -> Any:
+        """Return whatever the network returns."""
         if not self.shipped:
-            x = x.reshape(count, *self.takes).clone()  # `forward` may write to its input
-        output = self.network(x) if labels is None else self.network(x, labels)
-        return output.reshape(count, *self.gives)
+            x = x.reshape(x.shape[0], *self.takes).clone()  # `forward` may write to its input
+        labelled = labels is not None and self.takes_labels
+        return self.network(x, labels) if labelled else self.network(x)
+
+
+def scores_in(output: Any) -> Any:
+    """Return the first item of a critic's tuple or list, and any other output as it is."""
+    return output[0] if isinstance(output, tuple | list) and output else output
+
+
+def as_text(*shape: int) -> str:
+    return "×".join(map(str, shape)) or "a scalar"

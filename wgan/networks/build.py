@@ -1,7 +1,6 @@
 """Builds a network from its config node, and adapts it to the shapes that the trainer uses."""
 
 import copy
-import math
 from typing import Any, TypeVar
 
 import torch
@@ -10,7 +9,8 @@ from torch import Tensor, nn
 from wgan import UserError
 from wgan.config import classes, schema
 from wgan.data.dataset import DataInfo
-from wgan.networks.adapter import Adapter, Shape
+from wgan.networks.adapter import Adapter
+from wgan.networks.trial import Trial
 
 ROLES = ("generator", "critic")
 Module = TypeVar("Module", bound=nn.Module)
@@ -67,58 +67,10 @@ def copy_of(network: Module) -> Module:
 def _adapted(
     role: str, network: nn.Module, model: schema.ModelConfig, data: DataInfo, count: int
 ) -> Adapter:
-    images: list[Shape] = [data.shape, (math.prod(data.shape),)]
-    latents: list[Shape] = [(model.latent_size,), (model.latent_size, 1, 1)]
-    scores: list[Shape] = [(), (1,), (1, 1), (1, 1, 1)]
-    inputs, outputs = (latents, images) if role == "generator" else (images, scores)
-    if classes.is_shipped(getattr(model, role)["_target_"]):
-        return Adapter(network, inputs[0], outputs[0], shipped=True)
-
-    (x, labels), name, problems = example(role, model, data, count), type(network).__name__, []
-    for takes in inputs:
-        given = f"an input of shape {_text(count, *takes)}"
-        given += "" if labels is None else " and its labels"
-        try:
-            output = _try(network, x.reshape(count, *takes), labels)
-        except Exception as error:  # the user's code
-            problems.append(f"{name}.forward fails on {given}: {type(error).__name__}: {error}")
-            continue
-        if isinstance(output, Tensor):
-            shape = output.shape or (1,)  # `squeeze` turns a single score into a scalar
-            if shape in [(count, *gives) for gives in outputs]:
-                return Adapter(network, takes, outputs[0], shipped=False)
-        got = _text(*output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        wanted = " or ".join(_text(count, *gives) for gives in outputs[:2])
-        raise UserError(
-            f"model.{role}: for {given} it must return {wanted}, but {name} returns {got}."
-        )
-    sized = "Do data.size and data.channels suit it?"
-    if role == "generator":
-        sized = f"It fails on {_text(count, *latents[1])} too. Does model.latent_size suit it?"
-    raise UserError(f"model.{role}: {problems[0].rstrip('.')}. {sized}")
-
-
-def _try(network: nn.Module, x: Tensor, labels: Tensor | None) -> Any:
-    """Run the network once with gradients enabled, and restore its buffers afterwards.
-
-    A frozen parameter that it writes, as in a hand-written spectral norm, becomes a buffer.
-    """
-    buffers = {n: b.clone() for n, b in network.named_buffers() if not nn.parameter.is_lazy(b)}
-    frozen = {n: w.clone() for n, w in network.named_parameters() if not w.requires_grad}
-    try:
-        x = x.clone().requires_grad_().clone()
-        with torch.enable_grad():
-            return network(x) if labels is None else network(x, labels)
-    finally:
-        network.zero_grad()
-        for name, before in frozen.items():
-            if not torch.equal(network.get_parameter(name), before):
-                path, _, leaf = name.rpartition(".")
-                delattr(layer := network.get_submodule(path), leaf)
-                layer.register_buffer(leaf, before)
-        for name, before in buffers.items():
-            network.get_buffer(name).data = before
-
-
-def _text(*shape: int) -> str:
-    return "×".join(map(str, shape)) or "a scalar"
+    target = getattr(model, role)["_target_"]
+    if classes.is_shipped(target):
+        if role == "generator":
+            return Adapter(network, (model.latent_size,), data.shape, shipped=True)
+        return Adapter(network, data.shape, (), shipped=True)
+    told = classes.accepted(classes.find(f"model.{role}", target), keywords_for(role, model, data))
+    return Trial(role, network, data.shape, told).adapter(*example(role, model, data, count))

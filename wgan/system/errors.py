@@ -1,4 +1,4 @@
-"""Reports a failure: a known one as a short message, and a bug with its traceback."""
+"""Reports a failure: a known one in brief, one in the user's code by its lines, a bug in full."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import traceback
 from typing import NoReturn
 
 from wgan import UserError
-from wgan.system import cluster, console, stop
+from wgan.system import cluster, console, stop, user_code
 from wgan.system.files import DISK_FULL, obstacle
 
 DIVERGED = 3  # the exit status
@@ -33,6 +33,8 @@ def explain(error: BaseException) -> str:
         return "another worker has stopped, so this one stops too. Its error says why."
     if is_out_of_memory(error):
         return "out of memory. Take fewer or smaller images, or smaller networks."
+    if user_code.lines_of(error):
+        return f"your code has raised an exception:\n{user_code.describe(error)}"
     if isinstance(error, OSError) and error.filename:
         if cause := obstacle(error):
             return f"{cause}."

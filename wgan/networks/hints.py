@@ -1,0 +1,104 @@
+"""Hints for a user's network or loss that fails. Each is given only if a trial shows its cause."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from wgan.networks.adapter import Shape
+
+CUDA_HINT = (
+    "It names a GPU, as .cuda() does, but the trainer chooses the devices, and first tries the "
+    "code on the CPU. Remove that, and give new tensors device=x.device."
+)
+MEAN_HINT = "Return a value for each sample, and leave the mean to the trainer."
+SIZE_HINT = "data.size and data.channels set the images' shape, except for MNIST and Fashion-MNIST."
+USUAL_SIDES = 16, 28, 32, 48, 64, 96, 128, 256
+MAX_VALUES = 2**23  # in the images of one trial
+
+
+class CallSpy(TorchFunctionMode):
+    """Counts a pass's calls into torch, and notices whether any of them involves a GPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls, self.cuda = 0, False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        places = [x.device if isinstance(x, Tensor) else x for x in (*args, *kwargs.values())]
+        names = [str(place) for place in places if isinstance(place, str | torch.device)]
+        self.calls += 1
+        self.cuda |= func is Tensor.cuda or any(name.startswith("cuda") for name in names)
+        return func(*args, **kwargs)
+
+
+def required_after(function: Callable[..., Any], given: int) -> list[str]:
+    """Return the parameters without a default that `given` positional arguments leave open."""
+    signature = inspect.signature(function)
+    try:
+        bound = signature.bind_partial(*[None] * given).arguments
+    except TypeError:
+        return []
+    return [
+        name
+        for name, p in signature.parameters.items()
+        if name not in bound and p.default is p.empty
+        if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+
+
+@dataclass(frozen=True)
+class ShapeSearch:
+    """Looks for an input on which a network works, after it has failed on N×`takes`."""
+
+    works: Callable[[Shape], bool]
+    count: int  # N
+    takes: Shape
+    images: Shape  # the data's C×H×W
+    told: Collection[str]  # the keywords that its class got. It was built to suit those.
+    problem: str  # the error's text, whose numbers are the likely sizes
+
+    @property
+    def numbers(self) -> list[int]:
+        return sorted({int(digits) for digits in re.findall(r"\d{1,5}", self.problem)})
+
+    def batch_size(self) -> str | None:
+        most = MAX_VALUES // math.prod(self.images)
+        for n in self.numbers:
+            if 1 < n <= most and n != self.count and self.works((n, *self.takes)):
+                if self.works((2 * n, *self.takes)):
+                    return f"It works on multiples of {n} samples. Set parallel.micro_batch={n}."
+                return (
+                    f"It works on {n} samples, so its batch size is fixed, but a device gets only "
+                    "a part of the batch. Take the size from the input: x.shape[0]."
+                )
+        return None
+
+    def latent_size(self) -> str | None:
+        if "latent_size" in self.told:
+            return None
+        now, *ones = self.takes
+        # If a label's code is joined to the latent, the error names the two sums.
+        sizes = [*self.numbers, *(now + a - b for a, b in product(self.numbers, repeat=2))]
+        for size in dict.fromkeys(sizes):
+            if size > 0 and size != now and self.works((self.count, size, *ones)):
+                return f"It works on latents of that length: model.latent_size={size}."
+        return None
+
+    def image_size(self) -> str | None:
+        channels = [self.images[0], *(() if "channels" in self.told else (1, 3))]
+        sides = [self.images[1:], *((n, n) for n in USUAL_SIDES if "size" not in self.told)]
+        for (height, width), depth in product(sides, channels):
+            shape = depth, height, width
+            given = shape if len(self.takes) == 3 else (math.prod(shape),)
+            if shape != self.images and self.works((2, *given)):
+                return f"It works on images of {depth}×{height}×{width}. {SIZE_HINT}"
+        return None
