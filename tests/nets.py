@@ -521,3 +521,210 @@ class Orphan(Plain):
 def never_loading():
     print("Loading", flush=True)
     time.sleep(3600)
+
+
+class Patches(nn.Sequential):
+    def __init__(self):
+        super().__init__(nn.Conv2d(1, 4, 4, 4), nn.LeakyReLU(0.2), nn.Conv2d(4, 1, 3))
+
+
+class WithFeatures(Patches):
+    """A map of scores, feature maps, and a head that the scores do not use."""
+
+    def __init__(self):
+        super().__init__()
+        self.append(nn.Linear(196, 10))
+
+    def forward(self, x):
+        features = self[1](self[0](x))
+        return [self[2](features), features, self[3](features.flatten(1))]
+
+
+class WithCentredFeatures(WithFeatures):
+    def forward(self, x):
+        scores, features, logits = super().forward(x)
+        return scores, features - features.mean(0), logits
+
+
+class Probability(Critic):
+    def forward(self, x):
+        return super().forward(x).sigmoid()
+
+
+class CrossEntropy(wgan.Loss):
+    def critic(self, D, real, fake, eps):
+        both = torch.stack([D(real), 1 - D(fake)], 1)
+        ones = torch.ones_like(both)
+        return {"cost": nn.functional.binary_cross_entropy(both, ones, reduction="none").sum(1)}
+
+
+class FeatureMatching(wgan.losses.GradientPenalty):
+    def critic(self, D, real, fake, eps, labels):
+        terms = super().critic(D, real, fake, eps)
+        wrong = nn.functional.cross_entropy(D.outputs(real)[2], labels, reduction="none")
+        return terms | {"cost": terms["cost"] + wrong}
+
+    def generator(self, D, real, fake):
+        a, b = (D.outputs(x)[1].view(len(x), -1) for x in (real, fake))
+        return {"cost": (a - b).square().mean(1) - D(fake)}
+
+
+class ByClass(Plain):
+    """Weighs each sample by how rare its class is in the pass."""
+
+    def critic(self, D, real, fake, eps, labels):
+        return {"cost": (D(fake) - D(real)) / labels.bincount()[labels]}
+
+
+class ModeSeeking(Plain):
+    def generator(self, D, real, fake, latents, G):
+        others = torch.randn_like(latents)
+        spread = (G(others) - fake).square().flatten(1).mean(1) / (others - latents).norm(dim=1)
+        return {"cost": -D(fake) - spread, "spread": spread}
+
+
+class PathLength(Plain):
+    def generator(self, D, real, fake, G, latents):
+        images = G(latents.requires_grad_())
+        (slope,) = torch.autograd.grad((images * real).sum(), latents, create_graph=True)
+        return {"cost": 0.01 * slope.square().sum(1) - D(fake)}
+
+
+class TwoSets(Plain):
+    def generator(self, D, real, fake, G, latents):
+        a, b = G(torch.cat([latents, -latents])).chunk(2)
+        return {"cost": -D(a) - D(b)}
+
+
+class Viewer(Plain):
+    """As scripts write the penalty."""
+
+    def critic(self, D, real, fake, eps):
+        x = (eps * real + (1 - eps) * fake).requires_grad_()
+        (slope,) = torch.autograd.grad(D(x).sum(), x, create_graph=True)
+        sizes = [y.view(len(x), -1).norm(dim=1) for y in (slope, real, fake, D.input_gradient(x))]
+        return {"cost": D(fake) - D(real) + sum(sizes)}
+
+
+class SameAsR1(wgan.losses.R1):
+    pass
+
+
+class SameAsClip(wgan.losses.WeightClipping):
+    def __init__(self, unused=0, **keywords):
+        super().__init__(**keywords)
+
+
+class WiderClip(wgan.losses.WeightClipping):
+    def __init__(self, clip=0.05):
+        super().__init__(clip)
+
+
+class Perceptual(Plain):
+    """Its feature network is frozen, but not in eval mode."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Sequential(nn.Conv2d(1, 2, 7, 7), nn.BatchNorm2d(2), nn.Tanh())
+        self.requires_grad_(False)
+
+    def generator(self, D, real, fake):
+        gap = (self.features(fake) - self.features(real)).square().flatten(1).mean(1)
+        return {"cost": gap - D(fake), "perceptual": gap}
+
+
+class Normalising(Generator):
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        linear = nn.Linear(latent_size, latent_size, bias=False)
+        self.block = nn.Sequential(linear, nn.BatchNorm1d(latent_size), nn.Tanh())
+
+    def forward(self, z):
+        return super().forward(self.block(z))
+
+
+class NormalisingAgain(Normalising):
+    def forward(self, z):
+        return Generator.forward(self, checkpoint(self.block, z, use_reentrant=False))
+
+
+class Fourier(Generator):
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.register_buffer("random_calls", torch.zeros(()))
+
+    def forward(self, z):
+        self.random_calls += 1
+        return super().forward(z.sin())
+
+
+class FadingIn(Generator):
+    calls = 0
+
+    def forward(self, z):
+        self.calls += 1
+        return super().forward(z) * min(1, self.calls / 20)
+
+
+class CountingInATensor(Generator):
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.calls = torch.zeros(())
+
+    def forward(self, z):
+        self.calls += 1
+        return super().forward(z) if self.calls < 100 else super().forward(2 * z)
+
+
+class CountingUpdates(Plain):
+    updates = 0
+
+    def constrain(self, weights):
+        self.updates += 1
+
+
+class LateByCount(Critic):
+    """From its tenth pass on, it changes its input in the way that `how` names."""
+
+    def __init__(self, size, channels, how="noise"):
+        super().__init__(size, channels)
+        self.how = how
+        self.register_buffer("calls", torch.zeros(()))
+
+    def is_late(self):
+        self.calls += 1
+        return self.calls >= 10
+
+    def forward(self, x):
+        late = self.is_late()
+        if self.how == "recomputed":
+            return checkpoint(self.dropped, x, 0.3 * float(late), use_reentrant=False)
+        if late and self.how == "noise":
+            x = x + 0.1 * torch.randn_like(x)
+        elif late and self.how == "shared":
+            x = x + 0.1 * torch.randn(()).to(x)
+        elif late and self.how == "python":
+            x = x * random.uniform(0.5, 1)
+        return self.dropped(x, 0.3 * float(late and self.how == "dropout"))
+
+    def dropped(self, x, p):
+        return self.score(nn.functional.dropout(self.features(x), p))
+
+
+class LateByWeight(LateByCount):
+    """It writes no buffer, so it has no slices. Its first update ends the quiet time."""
+
+    def __init__(self, size, channels, how="noise"):
+        super().__init__(size, channels, how)
+        self.register_buffer("first", self.score.weight.detach().clone())
+
+    def is_late(self):
+        return not torch.equal(self.score.weight, self.first)
+
+
+class Composed(nn.Sequential):
+    def __init__(self, activation):
+        self.got = type(activation).__name__
+        super().__init__(nn.Flatten(), nn.Linear(784, 4))
+        self.extend([activation] if isinstance(activation, nn.Module) else [])
+        self.append(nn.Linear(4, 1))

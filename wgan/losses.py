@@ -1,17 +1,25 @@
 """The losses. Each is a class with the critic's and the generator's cost, and a YAML file.
 
 A cost method takes some samples of the batch, and returns named terms with a value for each sample.
-The term `cost` is minimised, and the critic's other terms are logged. A loss never calls
-`backward`, so it is correct under DataParallel and DDP.
+The term `cost` is minimised, and the other terms are logged. A loss never calls `backward`, so it
+is correct under DataParallel and DDP.
 """
 
-from typing import Protocol
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 Terms = dict[str, Tensor]
+EXTRAS = ("labels", "latents", "G")  # a cost method gets each of these if it has such a parameter
+
+
+def extras_of(method: Callable[..., Terms]) -> list[str]:
+    parameters = inspect.signature(method).parameters
+    return [name for name in EXTRAS if name in parameters]
 
 
 class Critic(Protocol):
@@ -22,6 +30,9 @@ class Critic(Protocol):
 
     def __call__(self, x: Tensor) -> Tensor:
         """Return D(x). It can be differentiated once or twice, for x and for the weights."""
+
+    def outputs(self, x: Tensor) -> Any:
+        """Return all that the critic's `forward` returns, such as a tuple or a map of scores."""
 
     def both(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         """Return D(a) and D(b), from one pass if that gives the same result."""
@@ -37,6 +48,7 @@ class Loss(nn.Module):
     """The base class of all losses.
 
     `real` and `fake` are N×C×H×W, in the generator's range. `eps` is uniform, N×1×1×1.
+    Both methods may also take `labels`, the `latents` of `fake`, and `G`, the generator.
     """
 
     def critic(self, D: Critic, real: Tensor, fake: Tensor, eps: Tensor) -> Terms:

@@ -91,7 +91,7 @@ class UnitCritic(nn.Module):
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
 
     def forward(self, images: Tensor, labels: Tensor | None = None) -> Tensor:
-        return self.by_position(images, self.labels(labels))
+        return self.by_position(images, self.labels(labels) if self.critic.takes_labels else None)
 
     def by_position(self, images: Tensor, positions: Tensor | None) -> Tensor:
         low, high = self.pixel_range

@@ -206,10 +206,3 @@ def test_which_weights_are_seldom_used_does_not_depend_on_the_micro_batch():
 
 def test_a_layer_behind_a_lambda_counts_as_used():
     assert probed(net("generator", "Capturing")).probe.unused_parameters["generator"] == ()
-
-
-def test_a_counter_in_a_plain_attribute_is_named():
-    assert any(
-        "WARNING" in n and "attribute calls" in n
-        for n in probed(own_loss("Counting")).trainer().notes
-    )

@@ -53,6 +53,31 @@ EXPERIMENTS = {
     "a mixing loss": (*SLICED, own_loss("Averaged")),
     "a loss with a buffer": (*SLICED, own_loss("Anchored")),
     "batch norm and mixing": (*SLICED, "model.generator.norm=batch", net("critic", "Grouping")),
+    "a classifier": (
+        *FP64,
+        "model.conditional=true",
+        net("critic", "WithFeatures"),
+        own_loss("FeatureMatching"),
+    ),
+    "mixed features": (
+        *SLICED,
+        "model.conditional=true",
+        net("critic", "WithCentredFeatures"),
+        own_loss("FeatureMatching"),
+    ),
+    "mixed labels": (*SLICED, "model.conditional=true", own_loss("ByClass")),
+    "a second generator pass": (*FP64, net("generator", "UsualGenerator"), own_loss("ModeSeeking")),
+    "two sets of latents": (*SLICED, net("generator", "Noisy"), own_loss("TwoSets")),
+    "path length": (*FP64, own_loss("PathLength")),
+    "path length and batch norm": (
+        *SLICED,
+        net("generator", "Normalising"),
+        own_loss("PathLength"),
+    ),
+    "late noise": (*SLICED, net("critic", "LateByCount")),
+    "late dropout": (*FP64, net("critic", "LateByWeight"), "+model.critic.how=dropout"),
+    "batch norm in the loss": (*FP64, own_loss("Perceptual")),
+    "checkpointed batch norm": (*SLICED, net("generator", "NormalisingAgain")),
     "batch norm": (*FP64, "model=fast", "model.generator.norm=batch"),
     "batch norm in both": (
         *FP64,
@@ -106,7 +131,8 @@ def with_bug(bug):
 def trace_with_bugs(context, tasks):
     traces = []
     for setup, bug in tasks:
-        # The check for drift would notice local statistics before the comparison does.
+        # The checks for drift and for late draws would notice a bug before the comparison does.
+        setup = replace(setup, probe=replace(setup.probe, may_draw_later=False)) if bug else setup
         with with_bug(bug), mock.patch.object(verify, "check_weights") if bug else nullcontext():
             traces.append(verify.trace_run(setup.trainer(context)))
     return traces

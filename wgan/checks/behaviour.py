@@ -1,6 +1,7 @@
 """Finds out whether a module is random, writes buffers, mixes samples or cannot repeat itself."""
 
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
 
 import torch
@@ -15,6 +16,10 @@ from wgan.system.seeding import global_state, seed_globals
 CALLS_BACKWARD = (
     "calls backward() in forward, which adds to the real weights' gradients. Take the gradient "
     "with torch.autograd.grad(output.sum(), x, create_graph=True) instead."
+)
+UNREPEATABLE = (
+    "gives another result each time, from the same weights, buffers and seeds. Keep its state in "
+    "buffers, and draw from the global generators, without the clock."
 )
 
 
@@ -38,6 +43,7 @@ class Behaviour:
     weight_only_buffers: bool = False  # it writes buffers, which depend on the weights alone
     reasons: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    refusal: str | None = None  # the fault, if any, that a new run is refused for
 
 
 def examine(module: nn.Module, run: Pass, inputs: Inputs, may_avoid_slices: bool) -> Behaviour:
@@ -51,13 +57,16 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, may_avoid_slices: bool
     with AutogradSpy() as spy:
         output = run(subject, *inputs)
     if spy.backward:
+        found.refusal = CALLS_BACKWARD
         found.faults.append(CALLS_BACKWARD)
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
     # The output may not show a draw yet, but the generators do.
     used = [name for name, value in global_state().items() if value != state[name]]
     written = _written_buffer(module, subject)
-    if fault := _why_unrepeatable(module, subject, run, inputs, output):
+    counter, again = _repeat(module, subject, run, inputs)
+    found.refusal = found.refusal or counter
+    if fault := counter or (not splitting.identical(output, again) and UNREPEATABLE):
         found.faults.append(fault)
     may_avoid_slices = may_avoid_slices and not found.faults
 
@@ -91,24 +100,38 @@ def _written_buffer(module: nn.Module, subject: nn.Module) -> str | None:
     return None
 
 
-def _why_unrepeatable(
-    module: nn.Module, subject: nn.Module, run: Pass, inputs: Inputs, output: Tensor
-) -> str | None:
-    """Repeat the pass that gave `output` in `subject`, from the same buffers and seeds."""
+def _repeat(
+    module: nn.Module, subject: nn.Module, run: Pass, inputs: Inputs
+) -> tuple[str | None, Tensor]:
+    """Repeat the pass that `subject` has made, from the same buffers and seeds.
+
+    Return the fault of a counter in a plain attribute, if there is one, and the output.
+    """
     for name, buffer in module.named_buffers():
         subject.get_buffer(name).data = buffer.clone()
     seed_globals(0)
-    numbers, again = _plain_numbers(subject), run(subject, *inputs)
-    if counters := sorted(name for name, _ in _plain_numbers(subject) - numbers):
-        return f"counts in the plain attribute {counters[0]}. Keep it in a buffer."
-    if not splitting.identical(output, again):
-        return (
-            "gives another result each time, from the same weights, buffers and seeds. Keep its "
-            "state in buffers, and draw from the global generators, without the clock."
-        )
+    before, output = plain_values(subject), run(subject, *inputs)
+    return counter_fault(before, plain_values(subject)), output
+
+
+def plain_values(module: nn.Module) -> dict[str, Tensor | str]:
+    """Return a snapshot of the numbers and tensors that are neither parameters nor buffers."""
+    return {
+        f"{path}.{name}": value.detach().clone() if isinstance(value, Tensor) else repr(value)
+        for path, layer in module.named_modules()
+        for name, value in vars(layer).items()
+        if isinstance(value, Number | Tensor)
+    }
+
+
+def counter_fault(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+    """Compare the `plain_values` of a module before and after it has repeated a call."""
+    for path, value in after.items():
+        old, name = before.get(path), path.rpartition(".")[2]
+        if not (splitting.identical(old, value) if isinstance(old, Tensor) else old == value):
+            return (
+                f"counts in the plain attribute {name}, which the devices do not share and a "
+                f'checkpoint does not hold. Make it a buffer: self.register_buffer("{name}", '
+                "torch.tensor(0.0)) in __init__, and advance it only `if self.training`."
+            )
     return None
-
-
-def _plain_numbers(module: nn.Module) -> set[tuple[str, float]]:
-    pairs = (pair for layer in module.modules() for pair in vars(layer).items())
-    return {(name, value) for name, value in pairs if isinstance(value, int | float)}

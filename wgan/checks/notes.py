@@ -7,6 +7,7 @@ from wgan.config import Config, classes, to_dict
 from wgan.config.findings import ProbeResult
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
+from wgan.networks.adapter import as_text
 from wgan.networks.build import ROLES, keywords_for
 
 
@@ -25,6 +26,11 @@ def describe_setup(
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."
 
+    if sides := networks.critic.score_map:
+        yield (
+            f"The critic gives a map of {as_text(*sides)} scores. D(x) and the penalty are on the "
+            "map's mean, while a script that passes grad_outputs of ones penalises its sum"
+        )
     if not config.loss.tuned:
         yield "Penalty path: plain, since loss.tuned is false"
     elif not probe.shortcut:

@@ -4,8 +4,10 @@ They find out how the user's code can be trained, and turn a mistake in it into 
 run folder is written.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,27 +15,41 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
-from wgan.checks.batch_norm import batch_norms, is_batch_norm, require_usable_batch_norm
-from wgan.checks.behaviour import CALLS_BACKWARD, AutogradSpy, Behaviour, examine
+from wgan.checks.batch_norm import (
+    BatchNormUse,
+    batch_norms,
+    hide_batch_norms,
+    require_usable_batch_norm,
+)
+from wgan.checks.behaviour import (
+    CALLS_BACKWARD,
+    AutogradSpy,
+    Behaviour,
+    counter_fault,
+    examine,
+    plain_values,
+)
+from wgan.checks.loss import LossInputs, both_costs, check_arguments, check_terms, example_inputs
 from wgan.checks.requirements import (
-    check_loss,
-    loss_terms,
     require_called_convolutions,
     why_uncapturable,
 )
 from wgan.checks.shortcut import ShortcutProbe
-from wgan.config import Config
-from wgan.config.classes import is_shipped
+from wgan.checks.splitting import Inputs, Pass
+from wgan.checks.stand_ins import with_stand_ins
 from wgan.config.findings import ProbeResult
 from wgan.config.job import Job
-from wgan.core.build import build_networks, probe_size
+from wgan.core.build import build_networks, has_own_code, probe_size
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
-from wgan.networks.adapter import Adapter
+from wgan.losses import extras_of
+from wgan.networks.adapter import Adapter, all_outputs
 from wgan.networks.build import ROLES, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
 from wgan.system import user_code
 from wgan.system.seeding import seed_globals
+
+PARTS = (*ROLES, "loss")
 
 
 def run_probes(job: Job, data: DataInfo) -> ProbeResult:
@@ -45,11 +61,9 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
             "or name, as by a subfolder of data.root, `labels` in a .npz, or (image, label) pairs."
         )
     networks, count = build_networks(config, data), probe_size(config)
-    if not networks.critic.takes_labels:
-        raise UserError("model.conditional=true, but neither the critic nor the loss takes labels.")
-    require_usable_batch_norm(config, networks)
-    may_avoid_slices = not job.saved or job.saved["dealt"] is not None
-    result = _probe(networks, config, data, count, may_avoid_slices)
+    check_arguments(networks, config)
+    require_usable_batch_norm(job, networks)
+    result = _probe(job, networks, data, count)
     if job.saved:  # a run keeps the slices that it began with, or the lack of them
         result = replace(result, sliced=job.saved["sliced"])
     elif result.dealt and (config.parallel.micro_batch or config.parallel.exact):
@@ -64,80 +78,131 @@ def run_probes(job: Job, data: DataInfo) -> ProbeResult:
     return result
 
 
-def _probe(
-    original: Networks, config: Config, data: DataInfo, count: int, may_avoid_slices: bool
-) -> ProbeResult:
+def _probe(job: Job, original: Networks, data: DataInfo, count: int) -> ProbeResult:
     """`count` is the number of samples in a pass."""
+    config, may_avoid_slices = job.config, not job.saved or job.saved["dealt"] is not None
+    inputs = example_inputs(config, data, count)
+    x, z, labels = inputs.real, inputs.latents, inputs.labels
     unused_parameters = {
-        role: _sometimes_unused(
-            role, getattr(original, role), example(role, config.model, data, 2), count
-        )
+        role: _sometimes_unused(role, original, example(role, config.model, data, 2), count)
         for role in ROLES
     }
+
+    # Check the loss, and find out how each part behaves apart from its BatchNorm.
     networks = _without_zero_weights(original)
-    z, labels = example("generator", config.model, data, count)
-    x, _ = example("critic", config.model, data, count)
     if config.log.gradients:
         require_called_convolutions(networks.generator, z, labels)
         require_called_convolutions(networks.critic, x, labels)
-    has_norms = any(batch_norms(getattr(networks, role)) for role in ROLES)
     critic_norms = batch_norms(networks.critic.network)
-    for layer in networks.modules():
-        if is_batch_norm(layer):  # the strategies handle BatchNorm themselves, so hide it
-            layer.eval().running_mean = torch.zeros(layer.num_features)
-            layer.running_var = torch.ones(layer.num_features)
-
-    pair = x, x.flip(3).square(), x[:, :1, :1, :1]  # real, fake, eps
-    differentiates = check_loss(copy_of(networks), config, pair, labels)
+    hide_batch_norms(networks)
+    differentiates = check_terms(copy_of(networks), config, inputs)
     if differentiates and critic_norms:
         raise UserError(
             f"the critic has BatchNorm (layer {critic_norms[0]}), which makes each score depend on "
             "the other samples, while the penalty is on each sample's own gradient. Use a norm "
             "over each sample: model.critic.norm=group, or nn.GroupNorm."
         )
-    found = {
-        "generator": examine(networks.generator, Adapter.__call__, (z, labels), may_avoid_slices),
-        "critic": examine(networks.critic, Adapter.__call__, (x, labels), may_avoid_slices),
-        # Probe the loss with a stateless critic, so that any randomness found is the loss's.
-        "loss": examine(
-            _with_plain_critic(networks, data), _both_costs, (*pair, None), may_avoid_slices
-        ),
-    }
-    critic = found["critic"]
-    writers = tuple(who for who in found if found[who].weight_only_buffers)
-    drawers = tuple(who for who in found if found[who].dealt)
-    if (critic.dealt or critic.weight_only_buffers) and not is_shipped(str(config.loss.target)):
-        # A loss may give the critic other rows than the samples, or call it once for each.
-        both = Networks(networks.critic, networks.critic, networks.loss)
-        together = examine(both, _both_costs, (*pair, labels), may_avoid_slices)
-        if together.why_not_dealt or not (critic.reasons or found["loss"].reasons):
-            found["loss with this critic"] = together
+    found = _behaviours(networks, inputs, may_avoid_slices)
+    for who, behaviour in found.items():
+        if behaviour.refusal and not job.saved:
+            raise UserError(f"the {who} {behaviour.refusal}")
     why_not_dealt = next(
         (f"the {who} {b.why_not_dealt}" for who, b in found.items() if b.why_not_dealt), None
     )
+    reasons = [f"the {who} {what}" for who in found for what in found[who].reasons]
 
+    # The shipped classes neither recompute layers nor begin to draw later.
+    own_code, escapes = has_own_code(config), False
+    whole_pass = partial(_whole_pass, inputs=inputs)
+    if own_code and batch_norms(original):
+        use = BatchNormUse(original, whole_pass)
+        reasons, escapes = reasons + use.reasons, use.escapes
+
+    # Choose the speed-ups. Stock BatchNorm would lose precision in channels-last.
     shortcut = ShortcutProbe(networks, found, dealt=not why_not_dealt)
-    channels_last = shortcut.suits_critic((x, labels), differentiates, channels_last=True)
+    channels_last = not escapes and shortcut.suits_critic((x, labels), differentiates, True)
     return ProbeResult(
         may_avoid_slices=may_avoid_slices,
-        dealt=() if why_not_dealt else drawers,
+        dealt=() if why_not_dealt else tuple(who for who in PARTS if found[who].dealt),
         why_not_dealt=why_not_dealt,
-        weight_only_buffers=writers,
-        reasons=tuple(f"the {who} {what}" for who in found for what in found[who].reasons),
+        may_draw_later=own_code and may_avoid_slices and not why_not_dealt,
+        recomputes=own_code and _recomputes(networks, whole_pass),
+        weight_only_buffers=tuple(who for who in PARTS if found[who].weight_only_buffers),
+        reasons=tuple(reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
-        sliced=any(behaviour.reasons for behaviour in found.values()),
-        batch_norm=has_norms,
+        sliced=bool(reasons),
+        batch_norm=bool(batch_norms(original)),
+        batch_norm_escapes=escapes,
         shortcut=channels_last or shortcut.suits_critic((x, labels), differentiates, False),
         channels_last=channels_last,
-        one_pass=critic == Behaviour() and not critic_norms,
-        generator_shortcut=shortcut.suits_generator((z, labels)),
+        one_pass=found["critic"] == Behaviour() and not critic_norms,
+        generator_shortcut=not escapes and shortcut.suits_generator((z, labels)),
         unused_parameters=unused_parameters,
         pixel_range=output_range(original.generator, z, labels),
     )
 
 
+def _behaviours(
+    networks: Networks, inputs: LossInputs, may_avoid_slices: bool
+) -> dict[str, Behaviour]:
+    """Examine each of `PARTS` alone, and the loss with any network that draws or writes buffers."""
+    x, z, labels = inputs.real, inputs.latents, inputs.labels
+    alone = with_stand_ins(networks, x, z, labels)
+    passes: dict[str, tuple[nn.Module, Pass, Inputs]] = {
+        "generator": (networks.generator, Adapter.__call__, (z, labels)),
+        "critic": (networks.critic, _pass_of("critic", networks), (x, labels)),
+        "loss": (alone, both_costs, inputs),
+    }
+    found = {who: examine(*passes[who], may_avoid_slices) for who in PARTS}
+    if fault := _counter_in_constrain(networks):
+        found["loss"].refusal = fault
+        found["loss"].faults.append(fault)
+
+    # A user's loss may give a network other rows than the samples, or call it once for each.
+    pairs = {
+        "critic": Networks(alone.generator, networks.critic, networks.loss),
+        "generator": Networks(networks.generator, alone.critic, networks.loss),
+    }
+    calls_generator = "G" in extras_of(networks.loss.critic) + extras_of(networks.loss.generator)
+    for role, is_called in ("critic", networks.own_loss), ("generator", calls_generator):
+        if is_called and (found[role].dealt or found[role].weight_only_buffers):
+            together = examine(pairs[role], both_costs, inputs, may_avoid_slices)
+            if together.why_not_dealt or not (found[role].reasons or found["loss"].reasons):
+                found[f"loss with this {role}"] = together
+    return found
+
+
+def _pass_of(role: str, networks: Networks) -> Pass:
+    """Return the call that gives all that the loss can see of a network's output."""
+    return all_outputs if role == "critic" and networks.own_loss else Adapter.__call__
+
+
+@torch.no_grad()
+def _counter_in_constrain(networks: Networks) -> str | None:
+    subject, snapshots = copy_of(networks), []
+    for _ in range(2):
+        subject.loss.constrain(list(subject.critic.parameters()))
+        snapshots.append(plain_values(subject.loss))
+    return counter_fault(*snapshots)
+
+
+def _whole_pass(networks: Networks, inputs: LossInputs) -> Tensor:
+    fake = networks.generate(inputs.latents, inputs.labels)
+    return fake.sum() + both_costs(networks, *inputs).sum()
+
+
+def _recomputes(networks: Networks, run: Callable[[Networks], Tensor]) -> bool:
+    """Whether a pass uses activation checkpointing, which cannot work without these hooks."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("probing"):
+            run(copy_of(networks))
+    except RuntimeError:
+        return True
+    return False
+
+
 def unused_parameters_of(
-    role: str, network: Adapter, x: Tensor, y: Tensor | None
+    role: str, network: Adapter, x: Tensor, y: Tensor | None, run: Pass = Adapter.__call__
 ) -> tuple[str, ...]:
     """Return the names of the trainable parameters that this input's output does not depend on."""
     subject = copy_of(network)
@@ -145,7 +210,7 @@ def unused_parameters_of(
     both = *subject.network.named_parameters(), *network.network.named_parameters()
     weights = {weight: name for name, weight in both if weight.requires_grad}
     with AutogradSpy() as spy:
-        output = subject(x, y)
+        output = run(subject, x, y)
     if not (weights and output.requires_grad):
         raise UserError(f"model.{role}: its output depends on no trainable weight.")
     try:
@@ -161,18 +226,18 @@ def unused_parameters_of(
 
 
 def _sometimes_unused(
-    role: str, network: Adapter, two: tuple[Tensor, Tensor | None], count: int
+    role: str, networks: Networks, two: tuple[Tensor, Tensor | None], count: int
 ) -> tuple[str, ...]:
     """Return the parameters that at least one of two samples does not use.
 
     Unused parameters get no weight decay, so the answer must not depend on `count`. Each pass
     therefore holds copies of one sample.
     """
-    x, y = two
+    (x, y), network, run = two, getattr(networks, role), _pass_of(role, networks)
     missed: list[str] = []
     for rows in [0] * count, [1] * count:
         seed_globals(0)
-        missed += unused_parameters_of(role, network, x[rows], y if y is None else y[rows])
+        missed += unused_parameters_of(role, network, x[rows], y if y is None else y[rows], run)
     return tuple(dict.fromkeys(missed))
 
 
@@ -214,18 +279,3 @@ def _without_zero_weights(networks: Networks) -> Networks:
         if weight.requires_grad and not weight.any():
             weight.copy_(0.1 * torch.randn(weight.shape, generator=source))
     return subject
-
-
-def _both_costs(networks: Networks, *inputs: Any) -> Tensor:
-    return torch.stack([terms["cost"] for _, terms in loss_terms(networks, *inputs)], 1)
-
-
-def _with_plain_critic(networks: Networks, data: DataInfo) -> Networks:
-    """Pair the loss with a small critic.
-
-    It is smooth, so that its gradient differs between samples.
-    """
-    pixels = torch.Size(data.shape).numel()
-    plain = nn.Sequential(nn.Linear(pixels, 4), nn.Tanh(), nn.Linear(4, 1))
-    critic = Adapter(plain, (pixels,), (), shipped=False)
-    return Networks(critic, critic, networks.loss)

@@ -9,6 +9,7 @@ from torch import Tensor
 from wgan.checks.behaviour import Behaviour
 from wgan.checks.splitting import Inputs, Pass, outputs_of, reproduces, with_dealing
 from wgan.core.objective import BoundCritic, Networks
+from wgan.networks.adapter import all_outputs
 from wgan.networks.build import copy_of
 
 # The share of the largest value that may differ. Rounding can move a gradient across a ReLU's kink.
@@ -53,10 +54,11 @@ def _critics_gradients(networks: Networks, x: Tensor, y: Tensor | None, second: 
     """Return the critic's scores and weight gradients. With `second`, they include a penalty's."""
     D, weights = BoundCritic(networks, y), networks.critic.parameters()
     scores, slope = D.with_gradient(x) if second else (D(x), x)
+    cost = scores.sum() + slope.square().sum()
+    if networks.own_loss:  # it may use `D.outputs`
+        cost = cost + networks.through_critic(partial(all_outputs, networks.critic), x, y).mean()
     trained = [weight for weight in weights if weight.requires_grad]
-    found = torch.autograd.grad(
-        scores.sum() + slope.square().sum(), trained, materialize_grads=True
-    )
+    found = torch.autograd.grad(cost, trained, materialize_grads=True)
     return torch.cat([part.flatten() for part in (scores, *found)])
 
 

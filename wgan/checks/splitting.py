@@ -131,4 +131,5 @@ def reproduces(
         found = outputs_of(module, run, inputs)
     except Exception:  # the user's code, which did work on the first pass
         return False
-    return bool((found - expected).abs().max() <= share * (expected.abs().max() + 1e-2))
+    tolerance = share * (expected.abs().max() + 1e-2)
+    return found.shape == expected.shape and bool((found - expected).abs().max() <= tolerance)

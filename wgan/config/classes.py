@@ -84,10 +84,18 @@ def accepts(make: Callable[..., Any], keyword: str) -> bool:
 
 
 def requires(make: Callable[..., Any], keyword: str) -> bool:
-    parameter = inspect.signature(make).parameters.get(keyword)
-    if parameter is None or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-        return False
-    return parameter.default is parameter.empty
+    """Whether `make` needs a keyword: it has no default, or hands it on to a shipped loss."""
+    if (parameter := inspect.signature(make).parameters.get(keyword)) is None:
+        parent = shipped_parent(make)
+        return parent is not None and accepts(make, keyword) and requires(parent, keyword)
+    is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not is_variadic
+
+
+def shipped_parent(make: Callable[..., Any]) -> type | None:
+    """Return the nearest class of `wgan.losses` that `make` is a subclass of."""
+    parents = getattr(make, "__mro__", ())[1:]
+    return next((parent for parent in parents if parent.__module__ == "wgan.losses"), None)
 
 
 def accepted(make: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,11 +26,14 @@ class ProbeResult:
     may_avoid_slices: bool
     dealt: tuple[str, ...]  # which of the generator, critic and loss draw through `Dealer`
     why_not_dealt: str | None  # why some draw comes from a global generator instead
+    may_draw_later: bool  # the user's code has drawn from no global generator, but may begin to
+    recomputes: bool  # activation checkpointing runs some layers again in the backward pass
     weight_only_buffers: tuple[str, ...]  # which of them write buffers from the weights alone
     reasons: tuple[str, ...]  # why their result depends on how the batch is split
     faults: tuple[str, ...]  # why their result cannot be reproduced, even with slices
     sliced: bool  # the batch is cut into slices of `parallel.micro_batch`, on one device too
     batch_norm: bool
+    batch_norm_escapes: bool  # some BatchNorm runs where `global_statistics` cannot take it over
     shortcut: bool  # the critic has the same gradients under `fast.Shortcut`
     channels_last: bool  # the critic has the same gradients in channels-last
     one_pass: bool  # the critic can score real and fake images in one pass

@@ -10,10 +10,12 @@ from dataclasses import replace
 
 from omegaconf import DictConfig, OmegaConf
 
+from wgan.config import classes
 from wgan.config.provenance import ConfigFile, Provenance
+from wgan.config.schema import Config
 from wgan.config.source import loss_files
-from wgan.config.validate import SHIPPED_LOSSES
-from wgan.config.values import key_of
+from wgan.config.validate import SHIPPED_LOSSES, parse, to_dict
+from wgan.config.values import key_of, with_values
 
 NAME, TARGET = "loss.name", "loss._target_"
 DEFAULT_LOSS = "gp"
@@ -108,3 +110,22 @@ def _apply(
         return file if file.name == loss.name else replace(file, values=values)
 
     return replace(provenance, files=tuple(map(without_applied, provenance.files)))
+
+
+def with_parents_values(config: Config, provenance: Provenance) -> Config:
+    """Give a user's subclass of a shipped loss the defaults of that loss's file.
+
+    This imports the class, so it cannot be a part of `apply_loss_choice`.
+    """
+    make = classes.find("loss", str(config.loss.target))
+    if classes.is_shipped(str(config.loss.target)) or not (parent := classes.shipped_parent(make)):
+        return config
+    target = SHIPPED_LOSSES + parent.__name__
+    values = next((file for file in loss_files().values() if file.get(TARGET) == target), {})
+    inherited = {
+        key: value
+        for key, value in values.items()
+        if key not in provenance.chosen
+        if not key.startswith("loss.") or classes.requires(make, key.removeprefix("loss."))
+    }
+    return parse(with_values(to_dict(config), inherited))

@@ -9,6 +9,7 @@ from wgan.config import classes, resume
 from wgan.config.command import quoted
 from wgan.config.job import Job, RunPaths
 from wgan.config.keywords import select_keywords
+from wgan.config.loss_choice import with_parents_values
 from wgan.config.request import Request
 from wgan.config.schema import Config
 from wgan.config.source import shipped_defaults
@@ -37,6 +38,8 @@ def resolve(
     else:
         config, notes = _new_config(request, sweep_values or {})
     _require_consent(config, request, paths)  # before the lines below import any class
+    if not saved:
+        config = with_parents_values(config, provenance)
 
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
         for key, reason in unused_keys(config, provenance, new_run=not saved).items():
@@ -69,6 +72,7 @@ def unused_keys_of_trial(request: Request, new_sweep: bool) -> dict[str, str]:
     """Return the keys that have no effect in a sweep's trial, each with the reason."""
     config = parse(request.values)
     _require_consent(config, request, RunPaths(request.folder))
+    config = with_parents_values(config, request.provenance)
     return unused_keys(config, request.provenance, new_run=new_sweep)
 
 

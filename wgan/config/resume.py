@@ -8,6 +8,7 @@ from wgan import UserError
 from wgan.config import classes
 from wgan.config.job import RunPaths
 from wgan.config.keywords import select_keywords
+from wgan.config.loss_choice import with_parents_values
 from wgan.config.provenance import Provenance
 from wgan.config.request import Request
 from wgan.config.schema import Config
@@ -107,6 +108,7 @@ def differences_from_files(request: Request, config: Config) -> list[str]:
     with suppress(UserError):  # the command alone may not make a whole config
         values = to_dict(fresh := parse(values))
         if classes.targets(values) == classes.targets(to_dict(config)):  # so they have consent
+            fresh = with_parents_values(fresh, request.provenance)
             values = to_dict(select_keywords(fresh, request.provenance))
     kept, now = flatten(to_dict(config)), flatten(values)
     # The probes and the data fill these in, so the files say nothing about them.

@@ -1,7 +1,7 @@
 """Builds the networks and the loss that a config names."""
 
 from wgan import UserError, losses
-from wgan.config import Config, classes, to_dict
+from wgan.config import Config, classes
 from wgan.config.findings import slice_size
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
@@ -27,7 +27,13 @@ def probe_size(config: Config) -> int:
     A user's class gets the size of a slice, which may be the only one that it takes. The shipped
     ones take any, so they get 2.
     """
-    targets, batch = classes.targets(to_dict(config)), config.train.batch_size
-    if all(classes.is_shipped(targets[key]) for key in targets if key != "data._target_"):
+    if not has_own_code(config):
         return 2
+    batch = config.train.batch_size
     return min(config.parallel.micro_batch or slice_size(batch), batch)
+
+
+def has_own_code(config: Config) -> bool:
+    """Whether a network or the loss is the user's own class."""
+    networks = [getattr(config.model, role)["_target_"] for role in ROLES]
+    return not all(map(classes.is_shipped, [*networks, str(config.loss.target)]))

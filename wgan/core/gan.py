@@ -21,6 +21,7 @@ from wgan.model import Model
 from wgan.networks.build import copy_of
 from wgan.parallel.devices import Layout
 from wgan.parallel.distribute import distribute
+from wgan.parallel.draws import DrawPolicy
 from wgan.parallel.graph import Graph
 from wgan.parallel.graph_choice import uses_graph
 from wgan.system.seeding import Stream, rng, seed_globals
@@ -43,7 +44,8 @@ class Gan:
             networks.tune(probe.channels_last, probe.one_pass, probe.generator_shortcut)
         self.networks = networks.to(layout.device, dtype)
         graphed = uses_graph(config, probe, layout)
-        keyed, seeded = bool(probe.dealt), probe.sliced and not graphed
+        self.draws = DrawPolicy(probe, layout, graphed)
+        keyed, seeded = self.draws.keyed, self.draws.seeded
         self.sampler = BatchSampler(config, data, layout.device, dtype, keyed=keyed, seeded=seeded)
         self.ema = copy_of(networks.generator).eval().requires_grad_(False)
         self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
@@ -72,10 +74,12 @@ class Gan:
         Return the terms of each network's last update.
         """
         for batch in batches[:-1]:
-            terms = {"critic": self.critic.update(batch, critic_lr)}
+            with self.draws.enforced(self.iteration):
+                terms = {"critic": self.critic.update(batch, critic_lr)}
             with torch.no_grad():
                 self.networks.loss.constrain(self.critic.weights)
-        terms["generator"] = self.generator.update(batches[-1], generator_lr)
+        with self.draws.enforced(self.iteration):
+            terms["generator"] = self.generator.update(batches[-1], generator_lr)
         self._update_ema(ema_weight)
         return terms
 
@@ -99,10 +103,10 @@ class Gan:
         All ranks must call this together.
         """
         critic, generator = (self._means(self.terms[role]) for role in ("critic", "generator"))
-        costs = {"cost/D": critic.pop("cost"), "cost/G": generator["cost"]}
+        costs = {"cost/D": critic.pop("cost"), "cost/G": generator.pop("cost")}
         for name, value in critic.items():
             costs[f"critic/{name}" if name == "gradient_norm" else f"cost/{name}"] = value
-        return costs
+        return costs | {f"cost/G_{name}": value for name, value in generator.items()}
 
     def _means(self, passes: list[Terms]) -> dict[str, float]:
         mine = [(name, term.tolist()) for terms in passes for name, term in terms.items()]

@@ -1,17 +1,19 @@
 """The forward pass of an update: from samples, through both networks, to the terms of the loss."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from wgan.config import Config
 from wgan.core import augment
 from wgan.data.batch import Batch
 from wgan.fast import Shortcut
-from wgan.losses import Loss, Terms
+from wgan.losses import Loss, Terms, extras_of
 from wgan.networks.adapter import Adapter
 from wgan.parallel.random_layers import Dealer
 from wgan.system.sample_rng import SampleRng
@@ -28,6 +30,7 @@ class Networks(nn.Module):
     def __init__(self, generator: Adapter, critic: Adapter, loss: Loss) -> None:
         super().__init__()
         self.generator, self.critic, self.loss = generator, critic, loss
+        self.own_loss = type(loss).__module__ != Loss.__module__
         self.tuned = self.channels_last = self.one_pass = self.generator_shortcut = False
 
     def tune(self, channels_last: bool, one_pass: bool, generator_shortcut: bool) -> None:
@@ -53,17 +56,20 @@ class Networks(nn.Module):
 
     def generate(self, latents: Tensor, labels: Tensor | None) -> Tensor:
         with Shortcut(True) if self.generator_shortcut else nullcontext():
-            images = self.generator(latents, labels).to(latents.dtype)
-        if self.generator_shortcut and not self.generator.shipped:
-            return images.contiguous()  # a user's loss may call `view` on them
-        return images
+            return self.generator(latents, labels).to(latents.dtype)
 
     def score(self, images: Tensor, labels: Tensor | None) -> Tensor:
         """Return the scores in the images' dtype, so that costs stay float32 under autocast."""
+        return self.through_critic(self.critic, images, labels).to(images.dtype)
+
+    def through_critic(
+        self, call: Callable[..., Any], images: Tensor, labels: Tensor | None
+    ) -> Any:
+        """Call the critic, or one of its methods, in the memory format and scope that suit it."""
         if not self.channels_last:
             images = images.contiguous()
         with Shortcut(self.channels_last) if self.tuned else nullcontext():
-            return self.critic(images, labels).to(images.dtype)
+            return call(images, labels)
 
 
 @dataclass(frozen=True)
@@ -73,17 +79,24 @@ class BoundCritic:
     networks: Networks
     labels: Tensor | None
     inner_scale: float = 1.0
+    rng: SampleRng | None = None  # the source of the pass's dealt draws
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.labels is not None and x.shape[0] != self.labels.shape[0]:
-            raise ValueError("D has one label for each sample. For two sets, use D.both(a, b).")
-        return self.networks.score(x, self.labels)
+        return self.networks.score(x, self._labels_for(x))
+
+    def outputs(self, x: Tensor) -> Any:
+        def as_stock(output: Tensor) -> Tensor:
+            return (output.to(x.dtype) if output.is_floating_point() else output).contiguous()
+
+        outputs = self.networks.through_critic(self.networks.critic.outputs, x, self._labels_for(x))
+        return tree_map_only(Tensor, as_stock, outputs)
 
     def both(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         if not self.networks.one_pass:
             return self(a), self(b)
         labels = None if self.labels is None else self.labels.repeat(2)
-        on_a, on_b = self.networks.score(torch.cat([a, b]), labels).split([len(a), len(b)])
+        with self.rng.two_rows_each() if self.rng else nullcontext():
+            on_a, on_b = self.networks.score(torch.cat([a, b]), labels).split([len(a), len(b)])
         return on_a, on_b
 
     def input_gradient(self, x: Tensor) -> Tensor:
@@ -96,6 +109,33 @@ class BoundCritic:
         outer = torch.full_like(scores, self.inner_scale)
         (gradient,) = torch.autograd.grad(scores, x, outer, create_graph=True)
         return scores, gradient if self.inner_scale == 1 else gradient / self.inner_scale
+
+    def _labels_for(self, x: Tensor) -> Tensor | None:
+        if self.labels is not None and self.networks.critic.takes_labels:
+            if x.shape[0] != self.labels.shape[0]:
+                raise ValueError("D has one label for each sample. For two sets, use D.both(a, b).")
+            return self.labels
+        return None
+
+
+def loss_terms(
+    D: BoundCritic, real: Tensor, fake: Tensor, eps: Tensor | None, latents: Tensor
+) -> Terms:
+    """Call the loss for the critic's update, which alone has `eps`, or else for the generator's."""
+    networks, labels = D.networks, D.labels
+
+    def G(z: Tensor) -> Tensor:
+        if labels is not None and z.shape[0] != labels.shape[0]:
+            raise ValueError("G has one label for each sample. For two sets, call it twice.")
+        with nullcontext() if eps is None else torch.no_grad():
+            return networks.generate(z, labels).contiguous()
+
+    if networks.own_loss:  # it may call `view` on the images or their gradients
+        real, fake = real.contiguous(), fake.contiguous()
+    method: Callable[..., Terms] = networks.loss.generator if eps is None else networks.loss.critic
+    extras = {"labels": labels, "latents": latents.detach(), "G": G}
+    inputs = (D, real, fake) if eps is None else (D, real, fake, eps)
+    return method(*inputs, **{name: extras[name] for name in extras_of(method)})
 
 
 class Objective(nn.Module):
@@ -113,20 +153,13 @@ class Objective(nn.Module):
         return total, {name: term.detach() for name, term in terms.items()}
 
     def terms(self, batch: Batch) -> Terms:
-        if batch.keys is None:
-            return self._terms(batch)
-        with Dealer(SampleRng(batch.keys, batch.latents.dtype)):
-            return self._terms(batch)
-
-    def _terms(self, batch: Batch) -> Terms:
-        with torch.set_grad_enabled(self.role == "generator"):
-            fake = self.networks.generate(batch.latents, batch.labels)
-        real, fake = self._critic_inputs(batch, fake)
+        rng = None if batch.keys is None else SampleRng(batch.keys, batch.latents.dtype)
         inner_scale = FP16_INNER_SCALE if self.config.precision == "fp16" else 1.0
-        D = BoundCritic(self.networks, batch.labels, inner_scale)
-        if batch.eps is None:  # only the critic's batches have interpolation weights
-            return self.networks.loss.generator(D, real, fake)
-        return self.networks.loss.critic(D, real, fake, batch.eps)
+        D = BoundCritic(self.networks, batch.labels, inner_scale, rng)
+        with Dealer(rng) if rng else nullcontext():
+            with torch.set_grad_enabled(self.role == "generator"):
+                fake = self.networks.generate(batch.latents, batch.labels)
+            return loss_terms(D, *self._critic_inputs(batch, fake), batch.eps, batch.latents)
 
     def _critic_inputs(self, batch: Batch, fake: Tensor) -> tuple[Tensor, Tensor]:
         """Return the real and fake images in the generator's range, with the same augmentation."""

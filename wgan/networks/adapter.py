@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 Shape = tuple[int, ...]
 
@@ -31,6 +33,20 @@ class Adapter(nn.Module):
             x = x.reshape(x.shape[0], *self.takes).clone()  # `forward` may write to its input
         labelled = labels is not None and self.takes_labels
         return self.network(x, labels) if labelled else self.network(x)
+
+
+def all_outputs(critic: Adapter, x: Tensor, labels: Tensor | None) -> Tensor:
+    """Return every tensor that a critic returns, joined to one row for each sample.
+
+    Of a tensor that has no row for each sample, every row gets the sum.
+    """
+    count, leaves = len(x), tree_leaves(critic.outputs(x, labels))
+    rows = [
+        leaf.reshape(count, -1) if leaf.shape[:1] == (count,) else leaf.sum().expand(count, 1)
+        for leaf in leaves
+        if isinstance(leaf, Tensor)
+    ]
+    return torch.cat(rows, 1)
 
 
 def scores_in(output: Any) -> Any:

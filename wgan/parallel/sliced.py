@@ -53,7 +53,7 @@ class Sliced(Strategy):
 
         calls = [partial(run, index) for index in range(here)]
         # Threads share Python's and NumPy's random generators, and on a CPU torch's too.
-        one_at_a_time = here == 1 or self.probe.why_not_dealt
+        one_at_a_time = here == 1 or batch.seeds is not None or self.probe.why_not_dealt
         done = [call() for call in calls] if one_at_a_time else self.layout.run_in_threads(calls)
         (total, results), *rest = done
         for part, terms in rest:

@@ -59,7 +59,9 @@ class Strategy(ABC):
         On a CPU, torch's kernel loses three digits on a large channels-last batch.
         """
         lossy = self.layout.device.type == "cpu" and self.config.loss.tuned
-        return global_statistics(self.probe, lambda sums: sums) if lossy else nullcontext()
+        if not lossy or self.probe.batch_norm_escapes:
+            return nullcontext()
+        return global_statistics(self.probe, lambda sums: sums)
 
     def fill_gradients(self) -> None:
         """Give zero gradients to the weights that no sample used, as a sum over devices would."""

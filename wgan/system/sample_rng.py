@@ -6,6 +6,8 @@ can replay the draw with new keys. torch's generators offer none of that.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -25,6 +27,15 @@ class SampleRng:
     def __init__(self, keys: Tensor, dtype: torch.dtype) -> None:
         """`keys` has an int64 seed for each sample. Floats get the run's `dtype`."""
         self.keys, self.dtype, self.position = keys, dtype, 0
+
+    @contextmanager
+    def two_rows_each(self) -> Iterator[None]:
+        """Supply draws with 2N rows, for two sets of the samples that are scored as one batch."""
+        keys, self.keys = self.keys, torch.cat([self.keys, ~self.keys])
+        try:
+            yield
+        finally:
+            self.keys = keys
 
     def integers(self, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         """Return values that are uniform over all of `dtype`. `shape` must begin with N."""

@@ -9,6 +9,8 @@ from enum import IntEnum
 import numpy as np
 import torch
 
+GPUS = ("cuda", "mps")  # the kinds of device that have a generator of their own
+
 
 class Stream(IntEnum):
     """What a random stream is for. Saved runs depend on these numbers, so never change one."""
@@ -40,16 +42,18 @@ def seed_globals(seed: int, devices: Sequence[torch.device] = ()) -> None:
             torch.mps.manual_seed(seed)
 
 
-def global_state() -> dict[str, bytes]:
-    """Return the state of each global generator on the CPU. Any draw changes it."""
-    states = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()
-    return dict(zip(("Python", "NumPy", "torch"), map(pickle.dumps, states), strict=True))
+def global_state(devices: Sequence[torch.device] = ()) -> dict[str, object]:
+    """Return the state of each global generator, with torch's on `devices`. Any draw changes it."""
+    gpus = [torch.get_device_module(d).get_rng_state(d) for d in devices if d.type in GPUS]
+    of_torch = [state.numpy().tobytes() for state in (torch.get_rng_state(), *gpus)]
+    numpy = pickle.dumps(np.random.get_state())
+    return {"Python": random.getstate(), "NumPy": numpy, "torch": of_torch}
 
 
 @contextmanager
 def globals_restored(devices: Sequence[torch.device] = ()) -> Iterator[None]:
     """Restore the global generators afterwards, so that the caller's draws are unaffected."""
-    gpus = [device for device in devices if device.type in ("cuda", "mps")]
+    gpus = [device for device in devices if device.type in GPUS]
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(gpus, device_type=gpus[0].type if gpus else "cuda"):
