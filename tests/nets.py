@@ -648,6 +648,15 @@ class NormalisingAgain(Normalising):
         return Generator.forward(self, checkpoint(self.block, z, use_reentrant=False))
 
 
+class NormalisingTwice(Normalising):
+    def __init__(self, latent_size, size, channels):
+        super().__init__(latent_size, size, channels)
+        self.frozen = frozen(nn.BatchNorm1d(latent_size))
+
+    def forward(self, z):
+        return super().forward(self.frozen(z + 1))
+
+
 class Fourier(Generator):
     def __init__(self, latent_size, size, channels):
         super().__init__(latent_size, size, channels)
@@ -722,9 +731,24 @@ class LateByWeight(LateByCount):
         return not torch.equal(self.score.weight, self.first)
 
 
-class Composed(nn.Sequential):
-    def __init__(self, activation):
-        self.got = type(activation).__name__
-        super().__init__(nn.Flatten(), nn.Linear(784, 4))
-        self.extend([activation] if isinstance(activation, nn.Module) else [])
-        self.append(nn.Linear(4, 1))
+class Composed(Critic):
+    def __init__(self, size, channels, activation):
+        super().__init__(size, channels)
+        self.activation = [activation]  # in a list, since it may be no module
+
+    def features(self, x):
+        (activation,), features = self.activation, super().features(x)
+        return activation(features) if isinstance(activation, nn.Module) else features
+
+
+class Bent(Plain):
+    def __init__(self, bend):
+        super().__init__()
+        self.bend = bend
+
+    def critic(self, D, real, fake, eps):
+        return {"cost": self.bend(D(fake) - D(real))}
+
+
+def tattle():
+    Path("was_run").touch()

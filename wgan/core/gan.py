@@ -10,6 +10,7 @@ from torch import Tensor
 from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.config.schema import TrainConfig
+from wgan.core.ema_statistics import PASS_SIZE, PASSES, with_own_statistics
 from wgan.core.gradients import GradientAverages
 from wgan.core.objective import Networks, Objective
 from wgan.core.optim import load_moments, optimizer_for
@@ -18,6 +19,7 @@ from wgan.data.batch import Batch
 from wgan.data.dataset import Dataset
 from wgan.losses import Terms
 from wgan.model import Model
+from wgan.networks.adapter import Adapter
 from wgan.networks.build import copy_of
 from wgan.parallel.devices import Layout
 from wgan.parallel.distribute import distribute
@@ -38,7 +40,7 @@ class Gan:
         self, config: Config, probe: ProbeResult, data: Dataset, networks: Networks, layout: Layout
     ) -> None:
         self.config, self.probe = config, probe
-        dtype = torch.float64 if config.precision == "fp64" else torch.float32
+        dtype = dtype_of(config)
         self.data, self.layout, self.iteration = data.info, layout, 0
         if config.loss.tuned and probe.shortcut:
             networks.tune(probe.channels_last, probe.one_pass, probe.generator_shortcut)
@@ -49,6 +51,7 @@ class Gan:
         self.sampler = BatchSampler(config, data, layout.device, dtype, keyed=keyed, seeded=seeded)
         self.ema = copy_of(networks.generator).eval().requires_grad_(False)
         self.ema_pairs = list(self.ema.parameters()), list(networks.generator.parameters())
+        self._fitted_ema: Adapter | None = self.ema  # None once the weights have moved on
         self.critic = Player("critic", networks, config, probe, layout)
         self.generator = Player("generator", networks, config, probe, layout)
         self.players = {"critic": self.critic, "generator": self.generator}
@@ -65,6 +68,7 @@ class Gan:
         run = self.graph or self.iterate
         self.terms = run(batches, *learning_rates(train, i), 1 - ema_decay(train, i))
         self.iteration += 1
+        self._fitted_ema = None if train.average else self.ema
 
     def iterate(
         self, batches: list[Batch], critic_lr: Scalar, generator_lr: Scalar, ema_weight: Scalar
@@ -95,7 +99,7 @@ class Gan:
         )
         torch._foreach_lerp_(averages, weights, lerp_weights)  # type: ignore[arg-type]
         for name, buffer in self.networks.generator.named_buffers():
-            self.ema.get_buffer(name).copy_(buffer)  # BatchNorm's buffers are running averages
+            self.ema.get_buffer(name).copy_(buffer)
 
     def costs(self) -> dict[str, float]:
         """Return the mean of each term of the last updates over the global batch.
@@ -128,11 +132,22 @@ class Gan:
             for layer, average in player.gradients.averages.items()
         }
 
+    def fitted_ema(self) -> Adapter:
+        """Return the EMA generator with BatchNorm statistics of its own, to sample or to save.
+
+        They come from the latents and labels of the run's first batches, in any mode.
+        """
+        if self._fitted_ema is None:
+            size = self.config.parallel.micro_batch if self.probe.sliced else PASS_SIZE
+            batches = (self.sampler.for_generator(i).split(size)[0] for i in range(PASSES))
+            self._fitted_ema = with_own_statistics(self.ema, self.networks.generator, batches)
+        return self._fitted_ema
+
     def model(self) -> Model:
         """Return the EMA generator and a copy of the critic. Using them does not change the run."""
         critic, noisy = partial(copy_of, self.networks.critic), "generator" in self.probe.dealt
         slice_size = self.config.parallel.micro_batch if self.probe.sliced else None
-        return Model(self.ema, critic, self.config.model, self.data, slice_size, noisy)
+        return Model(self.fitted_ema(), critic, self.config.model, self.data, slice_size, noisy)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the part of a checkpoint that training changes. Its tensors are not copies."""
@@ -150,7 +165,7 @@ class Gan:
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.iteration = state["iteration"]
+        self.iteration, self._fitted_ema = state["iteration"], self.ema
         self.ema.network.load_state_dict(state["averaged_generator"])
         self.networks.loss.load_state_dict(state["loss"])
         for role, player in self.players.items():
@@ -205,6 +220,11 @@ class Player:
         load_moments(self.optimizer, state["moments"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
+
+
+def dtype_of(config: Config) -> torch.dtype:
+    """Return the dtype of the weights. Half precision is only for autocast."""
+    return torch.float64 if config.precision == "fp64" else torch.float32
 
 
 def learning_rates(train: TrainConfig, iteration: int) -> tuple[float, float]:

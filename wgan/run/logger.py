@@ -211,7 +211,8 @@ class RunLogger(NullLogger):
         if self.job.saved and not self.job.iterations_left:
             return self.job.saved | about
         about |= {"data": asdict(self.data.info), "own_files": self.job.own_files}
-        return self.gan.state_dict() | about
+        ema = {"averaged_generator": self.gan.fitted_ema().network.state_dict()}
+        return self.gan.state_dict() | ema | about
 
     def _hparams(self) -> tuple[str, dict[str, Any], list[str]]:
         """Return the run's name in the HParams tab, its settings, and the keys to show first."""
