@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from wgan import UserError
 from wgan.config import schema
-from wgan.config.classes import require_trust
+from wgan.config.classes import require_trust, targets_of
 from wgan.model import Model
 from wgan.networks.adapter import Adapter
 from wgan.networks.build import build
@@ -60,8 +60,7 @@ def model_of(saved: Checkpoint, path: Path, trust: bool, consent: str = "trust=T
 
     def network(role: str, state: str) -> Adapter:
         if not trust:
-            target = getattr(config, role)["_target_"]
-            require_trust({f"model.{role}._target_": target}, path, consent)
+            require_trust(targets_of(f"model.{role}", getattr(config, role)), path, consent)
         with globals_restored():
             (adapter,) = build((role,), config, data, slice_size or 2)
         try:

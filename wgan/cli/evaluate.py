@@ -36,8 +36,8 @@ def main(
     model, saved = open_model(run, trust, device, "--trust")
     choose_products(model.weight.device)
     source = schema.DataConfig.model_validate(saved["config"]["data"])
-    if source.target and not trust:
-        classes.require_trust({"data._target_": source.target}, run, "--trust")
+    if not trust:
+        classes.require_trust(classes.targets_of("data", saved["config"]["data"]), run, "--trust")
     if test_root is not None:
         source = source.replace(test_root=str(Path(test_root).expanduser()) if test_root else None)
     data = _data(model, source, data_root)

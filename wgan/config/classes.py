@@ -4,19 +4,18 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from wgan import UserError
-from wgan.config.values import as_typed, flatten
+from wgan.config.nested import RECURSIVE, built, targets_in
+from wgan.config.values import as_typed
 from wgan.system import user_code
 
-TARGET_KEYS = (
-    "model.generator._target_",
-    "model.critic._target_",
-    "loss._target_",
-    "data._target_",
-)
+SECTIONS = "model.generator", "model.critic", "loss", "data"  # the nodes that may name a class
+TARGET_KEYS = tuple(f"{section}._target_" for section in SECTIONS)
 
 
 def is_shipped(target: str) -> bool:
@@ -29,10 +28,19 @@ def is_shipped(target: str) -> bool:
     return module == "wgan.networks" and name in importlib.import_module(module).__all__
 
 
+def node_of(values: Mapping[str, Any], section: str) -> Mapping[str, Any]:
+    return reduce(getitem, section.split("."), values)
+
+
 def targets(values: Mapping[str, Any]) -> dict[str, str]:
-    """Return each `_target_` of a config by its dotted key."""
-    flat = flatten(values)
-    return {key: flat[key] for key in TARGET_KEYS if flat.get(key)}
+    """Return each `_target_` that a run with this config imports, by its dotted key."""
+    found = (targets_of(section, node_of(values, section)) for section in SECTIONS)
+    return {key: target for each in found for key, target in each.items()}
+
+
+def targets_of(section: str, node: Mapping[str, Any]) -> dict[str, str]:
+    """Return the class that a node names, and those of its keywords that are built."""
+    return targets_in(node if node.get(RECURSIVE) else {"_target_": node.get("_target_")}, section)
 
 
 def require_trust(named: Mapping[str, str], source: Path, consent: str) -> None:
@@ -47,10 +55,7 @@ def require_trust(named: Mapping[str, str], source: Path, consent: str) -> None:
 def find(section: str, target: str) -> Callable[..., Any]:
     """Import `target` from an installed module or the working folder. `section` is for errors."""
     key, (module, _, name) = f"{section}._target_", target.rpartition(".")
-    if not is_shipped(target):
-        user_code.named_packages.add(target.partition(".")[0])
-        if str(Path.cwd()) not in sys.path:
-            sys.path.insert(0, str(Path.cwd()))
+    _make_importable(target)
     try:
         make = getattr(importlib.import_module(module), name)
     except Exception as error:  # the user's code
@@ -64,6 +69,13 @@ def find(section: str, target: str) -> Callable[..., Any]:
     if not callable(make):
         raise UserError(f"{key}: {target} is not a class. Give MODULE.CLASS.")
     return make
+
+
+def _make_importable(target: str) -> None:
+    if not is_shipped(target):
+        user_code.named_packages.add(target.partition(".")[0])
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
 
 
 def _import_error(key: str, target: str, error: BaseException) -> UserError:
@@ -99,7 +111,7 @@ def shipped_parent(make: Callable[..., Any]) -> type | None:
 
 
 def accepted(make: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in offered.items() if accepts(make, key)}
+    return {key: value for key, value in offered.items() if key != RECURSIVE and accepts(make, key)}
 
 
 def as_call(name: str, keywords: Mapping[str, Any]) -> str:
@@ -112,8 +124,13 @@ def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]
     for keyword in inspect.signature(make).parameters:
         if keyword not in keywords and requires(make, keyword):
             raise UserError(f"{section}: {name} needs {keyword}. Write +{section}.{keyword}=VALUE.")
+    arguments = keywords
+    if offered.get(RECURSIVE):
+        for target in targets_in(keywords).values():
+            _make_importable(target)
+        arguments = built(section, keywords)
     try:
-        made = make(**keywords)
+        made = make(**arguments)
     except UserError as error:  # a shipped class's message begins with the keyword
         raise UserError(f"{section}.{error}") from None
     except Exception as error:  # the user's code

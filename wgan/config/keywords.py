@@ -5,8 +5,11 @@ from typing import Any
 
 from wgan import UserError
 from wgan.config import classes
+from wgan.config.nested import RECURSIVE, targets_in
 from wgan.config.provenance import Provenance
 from wgan.config.schema import Config
+from wgan.config.validate import parse, to_dict
+from wgan.config.values import with_values
 
 
 def class_nodes(config: Config) -> dict[str, tuple[str, dict[str, Any]]]:
@@ -24,6 +27,18 @@ def class_nodes(config: Config) -> dict[str, tuple[str, dict[str, Any]]]:
 def is_among(key: str, keys: Iterable[str]) -> bool:
     """Whether `keys` has this key, or a key nested below it."""
     return any(f"{other}.".startswith(f"{key}.") for other in keys)
+
+
+def with_recursion(config: Config, provenance: Provenance) -> Config:
+    """Turn on the building of nested `_target_`s for a new run, unless a saved config has them."""
+    values, flags = to_dict(config), {}
+    for section in classes.SECTIONS:
+        node = classes.node_of(values, section)
+        keywords = [name for name, value in node.items() if targets_in(value)]
+        saved = any(is_among(f"{section}.{name}", provenance.set_by("run")) for name in keywords)
+        if keywords and RECURSIVE not in node and not saved:
+            flags[f"{section}.{RECURSIVE}"] = True
+    return parse(with_values(values, flags)) if flags else config
 
 
 def select_keywords(config: Config, provenance: Provenance) -> Config:
@@ -49,7 +64,7 @@ def select_keywords(config: Config, provenance: Provenance) -> Config:
 
 def _is_for(target: str, section: str, keyword: str, provenance: Provenance) -> bool:
     key, make = f"{section}.{keyword}", classes.find(section, target)
-    if is_among(key, provenance.chosen):
+    if keyword == RECURSIVE or is_among(key, provenance.chosen):
         return True
     its_files = [f for f in provenance.files if f.values.get(f"{section}._target_") == target]
     beside_target = any(is_among(key, file.values) for file in its_files)
@@ -61,7 +76,7 @@ def _is_for(target: str, section: str, keyword: str, provenance: Provenance) -> 
 
 def _require_accepted(section: str, node: dict[str, Any]) -> None:
     target = node["_target_"]
-    for keyword in node.keys() - {"_target_"} if classes.is_shipped(target) else ():
+    for keyword in node.keys() - {"_target_", RECURSIVE} if classes.is_shipped(target) else ():
         if not classes.accepts(classes.find(section, target), keyword):
             raise UserError(
                 f"{section}.{keyword} is no keyword of {target}. Remove it: '~{section}.{keyword}'."

@@ -8,8 +8,9 @@ from wgan import UserError
 from wgan.config import classes, resume
 from wgan.config.command import quoted
 from wgan.config.job import Job, RunPaths
-from wgan.config.keywords import select_keywords
+from wgan.config.keywords import is_among, select_keywords, with_recursion
 from wgan.config.loss_choice import with_parents_values
+from wgan.config.nested import targets_in
 from wgan.config.request import Request
 from wgan.config.schema import Config
 from wgan.config.source import shipped_defaults
@@ -94,19 +95,27 @@ def _new_config(request: Request, sweep_values: dict[str, Any]) -> tuple[Config,
             )
     if request.resume == "auto" and not request.named:
         notes.append("WARNING: resume=auto needs a fixed hydra.run.dir to find this run again.")
-    return config, notes
+    return with_recursion(config, request.provenance), notes
 
 
 def _require_consent(config: Config, request: Request, paths: RunPaths) -> None:
     """A class that only a saved run names needs `trust=true`. The user's own naming is consent."""
-    if not config.trust:
-        given, saved = flatten(request.values), request.provenance.set_by("run")
-        targets = classes.targets(to_dict(config)).items()
-        classes.require_trust(
-            {key: target for key, target in targets if key in saved or given.get(key) != target},
-            paths.checkpoint or request.command.path,
-            "trust=true",
-        )
+    if config.trust:
+        return
+    provenance, given = request.provenance, targets_in(request.values)
+    saved = provenance.set_by("run")
+
+    def is_users(key: str, target: str) -> bool:
+        # The `_target_` may stand in a list, which is the value of one key.
+        chosen = any(is_among(whole, [key]) for whole in provenance.chosen - saved)
+        return given.get(key) == target and (chosen or not saved)
+
+    targets = classes.targets(to_dict(config)).items()
+    classes.require_trust(
+        {key: target for key, target in targets if not is_users(key, target)},
+        paths.checkpoint or request.command.path,
+        "trust=true",
+    )
 
 
 def _resume_command(request: Request, paths: RunPaths, config: Config) -> str:
@@ -116,7 +125,7 @@ def _resume_command(request: Request, paths: RunPaths, config: Config) -> str:
     words += [word for word in request.provenance.overrides if key_of(word) in repeated]
     targets = classes.targets(to_dict(config))
     own = {key for key, target in targets.items() if not classes.is_shipped(target)}
-    if own - request.provenance.typed and "trust=true" not in words:
+    if own - (request.provenance.typed & repeated) and "trust=true" not in words:
         words.append("trust=true")
     launcher, program = cluster.launcher(), request.command.program
     name = launcher.name if launcher and config.parallel.name == "ddp" else None

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from wgan.config import classes
 from wgan.config.keywords import class_nodes, is_among
+from wgan.config.nested import RECURSIVE
 from wgan.config.provenance import ConfigFile, Provenance, is_shipped_file
 from wgan.config.schema import PUBLISHED_SETS, Config
 from wgan.config.source import group_files
@@ -20,7 +21,7 @@ def unused_keys(config: Config, provenance: Provenance, new_run: bool) -> dict[s
     unused = {key: reason for key, reason in _by_value(config) if key in provenance.typed}
     for section, (target, keywords) in class_nodes(config).items():
         make = classes.find(section, target)
-        for keyword in (k for k in keywords if not classes.accepts(make, k)):
+        for keyword in (k for k in keywords if k != RECURSIVE and not classes.accepts(make, k)):
             key, reason = f"{section}.{keyword}", f"{target} has no such keyword"
             for close in difflib.get_close_matches(keyword, inspect.signature(make).parameters, 1):
                 reason += f" (did you mean {close}?)"
