@@ -18,6 +18,8 @@ threads: null
 compile: auto
 resume: null
 init: null
+init_generator: null
+init_critic: null
 trust: false
 
 parallel:

@@ -7,6 +7,7 @@ from wgan.config import classes, flatten, to_dict
 from wgan.config.job import Job, RunPaths
 from wgan.config.request import Request
 from wgan.config.resolve import resolve
+from wgan.config.values import PATH_KEYS
 from wgan.parallel.context import DistributedContext, join
 from wgan.parallel.devices import node_devices
 from wgan.parallel.launch import launch, require_posix
@@ -19,10 +20,7 @@ from wgan.system import cluster, console, files
 from wgan.trainer import Trainer
 
 # These keys may differ between the nodes of one job.
-LOCAL_KEYS = (
-    *("data.root", "data.download", "log.feature_model", "parallel.devices", "threads"),
-    *("data.test_root", "resume", "init", "trust"),
-)
+LOCAL_KEYS = (*PATH_KEYS, "data.download", "parallel.devices", "threads", "resume", "trust")
 
 
 def start(request: Request) -> tuple[Summary, RunPaths]:

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 
 import torch
 
@@ -14,7 +15,7 @@ from wgan.config import to_dict
 from wgan.config.findings import ProbeResult, apply_findings
 from wgan.config.job import Job
 from wgan.core.build import build_networks
-from wgan.core.gan import Gan
+from wgan.core.gan import Gan, dtype_of
 from wgan.data.dataset import Dataset
 from wgan.data.load import load_data
 from wgan.parallel.context import DistributedContext
@@ -60,15 +61,16 @@ class Trainer:
         self.config = config
         self.notes = [*job.notes, *self.data.notes, *findings]
 
-        # Build the networks. Their weights come from the seed, or from the run that `init` names.
+        # Build the networks. Their weights come from the seed, or from what the `init` keys name.
         exact = config.parallel.exact
         process.configure(layout.device, layout.threads, exact=exact, **to_dict(config.cuda))
         process.keep_freed_memory(large=layout.device.type == "cpu")
         networks = build_networks(config, info)
         saved = job.saved and with_all_optimizer_positions(job.saved, networks, config, info)
-        if config.init and not saved:
-            weights, notes = self.context.on_first_rank(lambda: initial_weights(config, info))
-            networks.load_weights(weights)
+        if not saved and (config.init or config.init_generator or config.init_critic):
+            find = partial(initial_weights, config, info, networks)
+            weights, notes = self.context.on_first_rank(find)
+            networks.to(dtype_of(config)).load_weights(weights)
             self.notes += notes
         self.notes += describe_setup(config, self.probe, networks, info)
 

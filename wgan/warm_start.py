@@ -1,24 +1,35 @@
-"""`init`: chooses which of another run's weights start this run."""
+"""The weights that start a new run: from another run, or from files with state dicts."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from torch import Tensor
-
 from wgan import UserError
 from wgan.config import Config, classes
 from wgan.core.build import build_networks
+from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.build import ROLES
+from wgan.networks.weights_file import Weights, read_weights
 from wgan.run.checkpoint import Checkpoint, data_info
 from wgan.run.folder import read_checkpoint
 from wgan.saved import locate
 
-Weights = dict[str, Tensor]  # by names such as critic.0.weight
+
+def initial_weights(
+    config: Config, data: DataInfo, networks: Networks
+) -> tuple[Weights, list[str]]:
+    """Return weights by names such as critic.0.weight, and lines for the log."""
+    weights, notes = _of_run(config, data) if config.init else ({}, [])
+    for role in ROLES:
+        if path := getattr(config, key := f"init_{role}"):
+            own = getattr(networks, role).network.state_dict()
+            weights |= _named({role: read_weights(key, Path(path), own)})
+            notes.append(f"The {role} starts from the weights in {path}")
+    return weights, notes
 
 
-def initial_weights(config: Config, data: DataInfo) -> tuple[Weights, list[str]]:
-    """Return the weights, and lines for the log.
+def _of_run(config: Config, data: DataInfo) -> tuple[Weights, list[str]]:
+    """Choose which weights of the run that `init` names start this run.
 
     The other run's classes are never imported, so this needs no consent.
     """
@@ -92,7 +103,7 @@ def _require_fit(
 
 
 def _named(states: dict[str, Weights]) -> Weights:
-    return {f"{role}.{name}": tensor for role in ROLES for name, tensor in states[role].items()}
+    return {f"{role}.{name}": tensor for role in states for name, tensor in states[role].items()}
 
 
 def _misfits(a: Weights, b: Weights) -> set[str]:

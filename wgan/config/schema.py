@@ -275,4 +275,14 @@ class Config(Section):
         title="a run folder, a checkpoint, or null",
         default=None,
     )
+    init_generator: Text | None = key(
+        "a file with a state dict, whose weights start the generator of this new run",
+        title="a file, or null",
+        default=None,
+    )
+    init_critic: Text | None = key(
+        "a file with a state dict, whose weights start the critic of this new run",
+        title="a file, or null",
+        default=None,
+    )
     trust: Flag = key("import the classes that a saved run names")

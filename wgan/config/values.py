@@ -8,6 +8,10 @@ from pathlib import Path
 from typing import Any
 
 ABSENT = "(absent)"
+PATH_KEYS = (
+    *("data.root", "data.test_root", "log.feature_model"),
+    *("init", "init_generator", "init_critic"),
+)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -43,7 +47,7 @@ def as_typed(value: Any) -> str:
 def with_absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """Make a config's paths absolute, so that a resume finds them from any working folder."""
     flat, found = flatten(values), {}
-    for key in "data.root", "data.test_root", "init", "log.feature_model":
+    for key in PATH_KEYS:
         if isinstance(flat.get(key), str) and flat[key]:
             path = Path(flat[key]).expanduser()
             if key != "log.feature_model" or path.is_dir():  # otherwise it is a Hub name
