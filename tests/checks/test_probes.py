@@ -21,7 +21,7 @@ def test_the_example_works_from_the_working_folder_in_workers(start):
         "hydra.run.dir=run",
     )
     output = start(*TRAIN, *arguments(*own, *rest)).succeed()
-    assert "Penalty path: tuned" in output and "Slices" not in output
+    assert "slower" not in output and "Slices" not in output
     assert last("run")["critic"]["0.weight"].shape == (6, 1, 4, 4)
 
 
@@ -182,7 +182,7 @@ def test_a_generator_without_noise_draws_only_the_samples_asked_for(train):
 
 def test_an_awkward_but_sound_critic_trains_without_a_warning(train):
     log = (train(net("critic", "Attending")) / "train.log").read_text()
-    assert "The critic is tests.nets.Attending with {}" in log and "device count" not in log
+    assert "The critic is tests.nets.Attending\n" in log and "device count" not in log
 
 
 def test_a_script_that_parses_its_arguments_is_named(start):

@@ -223,7 +223,7 @@ def test_a_users_generator_gets_the_shortcut_only_if_it_agrees(train):
 
 def test_a_critic_that_recomputes_its_layers_takes_the_plain_path(train):
     log = (train(net("critic", "Recomputing")) / "train.log").read_text()
-    assert "Penalty path: plain, since the critic does not work" in log
+    assert "slower, since the critic does not work" in log
 
 
 class Convolutions(TorchDispatchMode):
@@ -241,9 +241,3 @@ def test_a_residual_critic_takes_fewer_convolutions():
             gradients(residual.Critic(3).to("meta"), losses.GradientPenalty(1), real, layout)
         counts.append(seen.count)
     assert counts[1] < counts[0]
-
-
-def test_the_log_says_which_path(train):
-    assert "Penalty path: tuned" in (train(net("critic", "Critic")) / "train.log").read_text()
-    log = (train("loss.tuned=false", folder="b") / "train.log").read_text()
-    assert "Penalty path: plain, since loss.tuned is false" in log

@@ -121,3 +121,42 @@ def test_by_default_a_short_run_gets_a_curve_and_ends_with_all_samples(train, wg
     assert [step for step, _ in curve(run, "quality/frechet_distance")] == [10, 20, 30]
     printed = wgan("evaluate", run, "--json").output
     assert str(summary(run)["quality"]["frechet_distance"])[:5] in printed
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (
+            "train.augment=[flip,shift]",
+            [
+                "optimiser muon, betas [0.0,0.99], weight decay 0.02",
+                "learning rates critic 0.004, generator 0.0012, "
+                "falling over the last 80% of the run",
+                "critic steps 1 for each generator step",
+                "loss gp(penalty_weight=2.0)",
+                "augmentation flip, shift",
+                "EMA decay up to 0.999",
+            ],
+        ),
+        (
+            "loss=clip train.decay=0 train.average=0",
+            [
+                "optimiser rmsprop",
+                "learning rates critic 0.0005, generator 0.0005, constant",
+                "critic steps 5 for each generator step",
+                "loss clip(clip=0.01)",
+                "augmentation none",
+                "EMA none",
+            ],
+        ),
+    ],
+)
+def test_the_log_opens_with_the_recipe(train, overrides, expected):
+    lines = (train(*overrides.split()) / "train.log").read_text().splitlines()
+    assert lines[1] == "Recipe: 4 iterations at batch 10"
+    assert [" ".join(line.split()) for line in lines[2:8]] == expected
+
+
+def test_the_recipe_has_the_weight_that_a_users_loss_keeps(train):
+    log = (train("loss._target_=examples.hinge.Hinge") / "train.log").read_text()
+    assert "examples.hinge.Hinge(penalty_weight=1.0)" in log

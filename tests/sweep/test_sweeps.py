@@ -199,7 +199,7 @@ def test_a_sweep_whose_trials_are_all_refused_leaves_nothing(grid):
 
 def test_a_users_loss_is_swept_and_named(grid, wgan):
     assert grid("loss._target_=examples.hinge.Hinge,null").status == 0
-    assert "The loss is examples.hinge.Hinge" in Path("sweep/0/train.log").read_text()
+    assert " examples.hinge.Hinge(" in Path("sweep/0/train.log").read_text()
     rows = json.loads(wgan("rank", "sweep", "--json").output.partition("\n\n")[0])
     assert [row["settings"]["loss.name"] for row in rows] == ["examples.hinge.Hinge", "gp"]
 

@@ -1,28 +1,60 @@
-"""The lines of the log that say which classes a run uses, and what the probes made of them."""
+"""The lines of the log that give a run's recipe and classes, and what the probes made of them."""
 
+import inspect
 import math
 from collections.abc import Iterator
+from typing import Any
 
-from wgan.config import Config, classes, to_dict
+from wgan.config import Config, classes
 from wgan.config.findings import ProbeResult
+from wgan.config.values import as_typed
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
 from wgan.networks.adapter import as_text
 from wgan.networks.build import ROLES, keywords_for
 
 
+def describe_recipe(config: Config) -> list[str]:
+    """Return the settings that decide what a run learns. A script's own may differ in each."""
+    train, loss = config.train, config.loss
+    optimizer: str = train.optimizer
+    if optimizer != "rmsprop":
+        optimizer += f", betas {as_typed(train.betas)}, weight decay {train.weight_decay:g}"
+    rates = f"critic {train.lr:g}, generator {train.lr * train.generator_lr_factor:g}"
+    rates += (
+        f", falling over the last {train.decay:.0%} of the run" if train.decay else ", constant"
+    )
+    rows = {
+        "optimiser": optimizer,
+        "learning rates": rates,
+        "critic steps": f"{train.critic_steps} for each generator step",
+        "loss": _as_call("loss", str(loss.target), loss.name, loss.keywords),
+        "augmentation": ", ".join(train.augment) or "none",
+        "EMA": f"decay up to {train.average:g}" if train.average else "none",
+    }
+    title = f"Recipe: {train.iterations:,} iterations at batch {train.batch_size}"
+    return [title, *(f"  {name:<16}{text}" for name, text in rows.items())]
+
+
+def _as_call(section: str, target: str, name: str, offered: dict[str, Any]) -> str:
+    """Return a class's name with the keywords that it gets, and its other numeric defaults."""
+    make = classes.find(section, target)
+    defaults = {key: p.default for key, p in inspect.signature(make).parameters.items()}
+    numbers = {key: value for key, value in defaults.items() if type(value) in (int, float)}
+    keywords = numbers | classes.accepted(make, offered)
+    return classes.as_call(name, keywords) if keywords else name
+
+
 def describe_setup(
     config: Config, probe: ProbeResult, networks: Networks, data: DataInfo
 ) -> Iterator[str]:
-    offered = {f"model.{role}": keywords_for(role, config.model, data) for role in ROLES}
-    offered["loss"] = config.loss.keywords
-    for key, target in classes.targets(to_dict(config)).items():
-        section = key.removesuffix("._target_")
-        if section in offered and not classes.is_shipped(target):
-            keywords = classes.accepted(classes.find(section, target), offered[section])
-            yield f"The {section.removeprefix('model.')} is {target} with {keywords}"
-    if classes.is_shipped(str(config.loss.target)):
-        yield f"The loss is {config.loss.name} ({config.loss.target})"
+    for role in ROLES:
+        if not getattr(networks, role).shipped:
+            target, offered = (
+                getattr(config.model, role)["_target_"],
+                keywords_for(role, config.model, data),
+            )
+            yield f"The {role} is {_as_call(f'model.{role}', target, target, offered)}"
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."
 
@@ -31,12 +63,8 @@ def describe_setup(
             f"The critic gives a map of {as_text(*sides)} scores. D(x) and the penalty are on the "
             "map's mean, while a script that passes grad_outputs of ones penalises its sum"
         )
-    if not config.loss.tuned:
-        yield "Penalty path: plain, since loss.tuned is false"
-    elif not probe.shortcut:
-        yield "Penalty path: plain, since the critic does not work with the shortcut's operations"
-    else:
-        yield "Penalty path: tuned"
+    if config.loss.tuned and not probe.shortcut:
+        yield "The step is slower, since the critic does not work with the penalty's shortcut"
     for role, names in probe.unused_parameters.items():
         if names:
             yield f"In the {role}, these train only when a sample uses them: {', '.join(names)}"

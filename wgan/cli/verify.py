@@ -1,6 +1,7 @@
 """`wgan verify`: does this config train the same in every mode, on this machine?"""
 
 from wgan import UserError
+from wgan.checks.notes import describe_recipe
 from wgan.cli.help import help_text
 from wgan.config.command import Command
 from wgan.config.request import Request
@@ -44,7 +45,7 @@ def main(arguments: list[str]) -> int:
     single = job.config.parallel.replace(name="single", devices=first)
     checks = Checks(job, Trainer(job.with_config(parallel=single, init=None)), devices)
 
-    console.out.info("\n".join(checks.notes))
+    console.out.info("\n".join([*describe_recipe(checks.config), *checks.notes]))
     console.out.info(
         f"{ITERATIONS} iterations in float64 on {checks.place}, batch {checks.batch}\n"
     )

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from wgan.checks import health
+from wgan.checks.notes import describe_recipe
 from wgan.config import flatten, parse, to_dict
 from wgan.config.job import Job
 from wgan.config.values import key_of
@@ -62,8 +63,13 @@ class RunLogger(NullLogger):
         else:
             summary["versions"] = machine
         about = ", ".join(f"{name} {value}" for name, value in machine.items() if value)
-        header = f"Run folder: {self.folder.path}", about, describe(gan.config, gan.layout)
-        for line in (*header, f"Data: {data.info.description}", *notes):
+        header = [f"Run folder: {self.folder.path}", *describe_recipe(self.config), about]
+        for line in (
+            *header,
+            describe(gan.config, gan.layout),
+            f"Data: {data.info.description}",
+            *notes,
+        ):
             self.progress.log(line)
         self.evaluator: Evaluator | None = None
         if self.config.log.evaluate_every:
