@@ -8,11 +8,13 @@ from torch import Tensor
 
 from wgan import UserError
 from wgan.checks.behaviour import AutogradSpy
+from wgan.checks.splitting import Pass
 from wgan.config import Config
 from wgan.core.objective import BoundCritic, Networks, loss_terms
 from wgan.data.dataset import DataInfo
 from wgan.losses import EXTRAS, Terms, extras_of
 from wgan.networks import hints
+from wgan.networks.adapter import Adapter, all_outputs
 from wgan.networks.build import example
 from wgan.system import user_code
 
@@ -42,6 +44,11 @@ def both_terms(networks: Networks, inputs: LossInputs) -> Iterator[tuple[str, Te
 def both_costs(networks: Networks, *inputs: Tensor | None) -> Tensor:
     """Return the critic's and the generator's cost, N×2, for the fields of `LossInputs`."""
     return torch.stack([t["cost"] for _, t in both_terms(networks, LossInputs._make(inputs))], 1)
+
+
+def pass_of(role: str, networks: Networks) -> Pass:
+    """Return the call that gives all that the loss can see of a network's output."""
+    return all_outputs if role == "critic" and networks.own_loss else Adapter.__call__
 
 
 def check_arguments(networks: Networks, config: Config) -> None:

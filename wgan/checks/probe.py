@@ -5,14 +5,11 @@ run folder is written.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from wgan import UserError
 from wgan.checks.batch_norm import (
@@ -22,14 +19,20 @@ from wgan.checks.batch_norm import (
     require_usable_batch_norm,
 )
 from wgan.checks.behaviour import (
-    CALLS_BACKWARD,
-    AutogradSpy,
     Behaviour,
     counter_fault,
     examine,
     plain_values,
 )
-from wgan.checks.loss import LossInputs, both_costs, check_arguments, check_terms, example_inputs
+from wgan.checks.loss import (
+    LossInputs,
+    both_costs,
+    check_arguments,
+    check_terms,
+    example_inputs,
+    pass_of,
+)
+from wgan.checks.output_range import output_range
 from wgan.checks.requirements import (
     require_called_convolutions,
     why_uncapturable,
@@ -37,17 +40,16 @@ from wgan.checks.requirements import (
 from wgan.checks.shortcut import ShortcutProbe
 from wgan.checks.splitting import Inputs, Pass
 from wgan.checks.stand_ins import with_stand_ins
+from wgan.checks.unused import sometimes_unused
 from wgan.config.findings import ProbeResult
 from wgan.config.job import Job
 from wgan.core.build import build_networks, has_own_code, probe_size
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
 from wgan.losses import extras_of
-from wgan.networks.adapter import Adapter, all_outputs
+from wgan.networks.adapter import Adapter
 from wgan.networks.build import ROLES, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
-from wgan.system import user_code
-from wgan.system.seeding import seed_globals
 
 PARTS = (*ROLES, "loss")
 
@@ -84,7 +86,7 @@ def _probe(job: Job, original: Networks, data: DataInfo, count: int) -> ProbeRes
     inputs = example_inputs(config, data, count)
     x, z, labels = inputs.real, inputs.latents, inputs.labels
     unused_parameters = {
-        role: _sometimes_unused(role, original, example(role, config.model, data, 2), count)
+        role: sometimes_unused(role, original, example(role, config.model, data, 2), count)
         for role in ROLES
     }
 
@@ -150,7 +152,7 @@ def _behaviours(
     alone = with_stand_ins(networks, x, z, labels)
     passes: dict[str, tuple[nn.Module, Pass, Inputs]] = {
         "generator": (networks.generator, Adapter.__call__, (z, labels)),
-        "critic": (networks.critic, _pass_of("critic", networks), (x, labels)),
+        "critic": (networks.critic, pass_of("critic", networks), (x, labels)),
         "loss": (alone, both_costs, inputs),
     }
     found = {who: examine(*passes[who], may_avoid_slices) for who in PARTS}
@@ -170,11 +172,6 @@ def _behaviours(
             if together.why_not_dealt or not (found[role].reasons or found["loss"].reasons):
                 found[f"loss with this {role}"] = together
     return found
-
-
-def _pass_of(role: str, networks: Networks) -> Pass:
-    """Return the call that gives all that the loss can see of a network's output."""
-    return all_outputs if role == "critic" and networks.own_loss else Adapter.__call__
 
 
 @torch.no_grad()
@@ -199,76 +196,6 @@ def _recomputes(networks: Networks, run: Callable[[Networks], Tensor]) -> bool:
     except RuntimeError:
         return True
     return False
-
-
-def unused_parameters_of(
-    role: str, network: Adapter, x: Tensor, y: Tensor | None, run: Pass = Adapter.__call__
-) -> tuple[str, ...]:
-    """Return the names of the trainable parameters that this input's output does not depend on."""
-    subject = copy_of(network)
-    # In a copy, a lambda that has captured `self` still reaches the original's weights.
-    both = *subject.network.named_parameters(), *network.network.named_parameters()
-    weights = {weight: name for name, weight in both if weight.requires_grad}
-    with AutogradSpy() as spy:
-        output = run(subject, x, y)
-    if not (weights and output.requires_grad):
-        raise UserError(f"model.{role}: its output depends on no trainable weight.")
-    try:
-        gradients = torch.autograd.grad(output.sum(), list(weights), allow_unused=True)
-    except RuntimeError as error:
-        if spy.backward:
-            raise UserError(f"the {role} {CALLS_BACKWARD}") from None
-        raise UserError(
-            f"model.{role} cannot be differentiated:\n{user_code.describe(error)}"
-        ) from None
-    used = {n for n, grad in zip(weights.values(), gradients, strict=True) if grad is not None}
-    return tuple(name for name in dict.fromkeys(weights.values()) if name not in used)
-
-
-def _sometimes_unused(
-    role: str, networks: Networks, two: tuple[Tensor, Tensor | None], count: int
-) -> tuple[str, ...]:
-    """Return the parameters that at least one of two samples does not use.
-
-    Unused parameters get no weight decay, so the answer must not depend on `count`. Each pass
-    therefore holds copies of one sample.
-    """
-    (x, y), network, run = two, getattr(networks, role), _pass_of(role, networks)
-    missed: list[str] = []
-    for rows in [0] * count, [1] * count:
-        seed_globals(0)
-        missed += unused_parameters_of(role, network, x[rows], y if y is None else y[rows], run)
-    return tuple(dict.fromkeys(missed))
-
-
-class _Saturated(TorchFunctionMode):
-    """Drives tanh and sigmoid to their bounds, even where spectral norm cancels larger weights."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if args and getattr(func, "__name__", "") in ("tanh", "sigmoid", "hardtanh"):
-            args = 1e6 * args[0], *args[1:]
-        return func(*args, **(kwargs or {}))
-
-
-@torch.no_grad()
-def output_range(generator: Adapter, z: Tensor, y: Tensor | None) -> tuple[float, float] | None:
-    """Return (0, 1) or (-1, 1) if the generator's last activation bounds its output so, else None.
-
-    The initial weights may not reach the bounds, so a copy is tried with larger ones.
-    """
-    subject, low, high = copy_of(generator), torch.inf, -torch.inf
-    source = torch.Generator().manual_seed(0)
-    for spread in 0.1, 0.3, 1.0, 1.0, 3.0, 3.0, 10.0:
-        for weight in subject.parameters():
-            weight.copy_(spread * torch.randn(weight.shape, generator=source))
-        # The user's layers may not take such weights.
-        with suppress(RuntimeError, ValueError), _Saturated():
-            pixels = subject(z, y)
-            pixels = pixels[pixels.isfinite()]
-            low, high = min(low, float(pixels.min())), max(high, float(pixels.max()))
-    if not 0.9 < high < 1.001:
-        return None
-    return (0, 1) if -0.001 < low < 0.1 else (-1, 1) if -1.001 < low < -0.9 else None
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """The one part of the migration from checkpoint format 3 that needs the run's networks."""
 
-from wgan.checks.probe import unused_parameters_of
+from wgan.checks.unused import unused_parameters_of
 from wgan.config import Config
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
