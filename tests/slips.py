@@ -149,6 +149,11 @@ class GeneratorTypo(Generator):
         return self.pixels(z).sigmod()  # here
 
 
+class NeedsTwo(Generator):
+    def forward(self, z):
+        return super().forward(nn.functional.batch_norm(z, None, None, training=True))  # here
+
+
 class OverwritesOutput(Generator):
     def forward(self, z):
         return super().forward(z).mul_(2)

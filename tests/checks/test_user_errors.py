@@ -10,7 +10,7 @@ from tests.harness import arguments
 
 HINTS = {
     "batch": "its batch size is fixed",
-    "multiple": r"parallel\.micro_batch=16",
+    "multiple": r"parallel\.micro_batch=\d",
     "cuda": r"device=x\.device",
     "argument": "a default",
     "mean": "the mean to the trainer",
@@ -47,6 +47,7 @@ def slip(key, name):
         ("critic", "Miscounted", "RuntimeError: mat1 and mat2", None, True),
         ("critic", "FixedBatch", "works on 64 samples", "batch", True),
         ("critic", "Groups", "multiples of 16", "multiple", True),
+        ("generator", "NeedsTwo parallel.micro_batch=1", "more than 1 value", None, True),
         ("critic", "MovesToCuda", "Error: ", "cuda", True),
         ("critic", "MakesOnCuda", "Error: ", "cuda", True),
         ("critic", "Fading", "`alpha`", "argument", False),

@@ -50,10 +50,8 @@ def describe_setup(
 ) -> Iterator[str]:
     for role in ROLES:
         if not getattr(networks, role).shipped:
-            target, offered = (
-                getattr(config.model, role)["_target_"],
-                keywords_for(role, config.model, data),
-            )
+            target = getattr(config.model, role)["_target_"]
+            offered = keywords_for(role, config.model, data)
             yield f"The {role} is {_as_call(f'model.{role}', target, target, offered)}"
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."

@@ -72,9 +72,13 @@ class ShapeSearch:
 
     def batch_size(self) -> str | None:
         most = MAX_VALUES // math.prod(self.images)
+
+        def works(count: int) -> bool:
+            return self.works((count, *self.takes))
+
         for n in self.numbers:
-            if 1 < n <= most and n != self.count and self.works((n, *self.takes)):
-                if self.works((2 * n, *self.takes)):
+            if 1 < n <= most and works(n) and not works(n + 1):
+                if works(2 * n):
                     return f"It works on multiples of {n} samples. Set parallel.micro_batch={n}."
                 return (
                     f"It works on {n} samples, so its batch size is fixed, but a device gets only "
@@ -99,6 +103,6 @@ class ShapeSearch:
         for (height, width), depth in product(sides, channels):
             shape = depth, height, width
             given = shape if len(self.takes) == 3 else (math.prod(shape),)
-            if shape != self.images and self.works((2, *given)):
+            if shape != self.images and self.works((4, *given)):
                 return f"It works on images of {depth}×{height}×{width}. {SIZE_HINT}"
         return None
