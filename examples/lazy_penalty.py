@@ -1,6 +1,7 @@
 """Lazy regularisation (Karras et al., 2020): R1's penalty on every 16th step, 16 times as strong.
 
-python train.py loss._target_=examples.lazy_penalty.LazyR1
+python train.py loss._target_=examples.lazy_penalty.LazyR1 log.every=16
+wgan verify loss._target_=examples.lazy_penalty.LazyR1 +loss.every=2    # it runs 5 iterations
 """
 
 import torch
@@ -20,9 +21,8 @@ class LazyR1(losses.R1):
         self.register_buffer("steps", torch.tensor(0))
 
     def critic(self, D: losses.Critic, real: Tensor, fake: Tensor, eps: Tensor) -> losses.Terms:
-        due = self.steps % self.every == 0  # on the first step too, where the probes can try it
         self.steps += 1
-        if due:
+        if self.steps % self.every == 0:
             return super().critic(D, real, fake, eps)
         on_real, on_fake = D.both(real, fake)
         logistic = softplus(-on_real) + softplus(on_fake)

@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -690,6 +691,42 @@ class CountingUpdates(Plain):
 
     def constrain(self, weights):
         self.updates += 1
+
+
+class CountingInADict(Plain):
+    def __init__(self):
+        super().__init__()
+        self.schedule = SimpleNamespace(state={"step": 0})
+
+    def critic(self, D, real, fake, eps):
+        self.schedule.state["step"] += 1
+        return super().critic(D, real, fake, eps)
+
+
+class KeepingAVector(Critic):
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.u = torch.ones(4)
+
+    def forward(self, x):
+        self.u = self.u + self.conv.weight.detach().sum((1, 2, 3))
+        return super().forward(x)
+
+
+class KeepingAHistory(Critic):
+    def __init__(self, size, channels):
+        super().__init__(size, channels)
+        self.sizes = []
+
+    def forward(self, x):
+        self.sizes.append(len(x))
+        self.latest = self.features(x)
+        return super().forward(x)
+
+
+class WithAnOption(Critic):
+    def forward(self, x, alpha=1.0):
+        return alpha * super().forward(x)
 
 
 class LateByCount(Critic):

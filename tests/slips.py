@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from hydra.utils import instantiate
 from torch import nn
 
 import wgan
@@ -88,6 +89,26 @@ class ForColour(Critic):
 class OnceOnly(Critic):
     def forward(self, x):
         return nn.functional.hardsigmoid(super().forward(x))
+
+
+class ForLarger(Critic):
+    """For 64×64. Its view turns five smaller images into one row."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.score = nn.Conv2d(1, 1, 1), nn.Linear(5 * 784, 1)
+        self.pad = 64 * 64 - 5 * 784
+
+    def forward(self, x):
+        pixels = self.conv(x)
+        pixels = pixels.flatten(1)[:, self.pad :] if x.shape[2] == 64 else pixels
+        return self.score(pixels.reshape(-1, 5 * 784))
+
+
+class BuildsItsOwn(Critic):
+    def __init__(self, activation):
+        super().__init__()
+        self.activation = instantiate(activation)  # here
 
 
 class BadInit(Critic):
@@ -194,6 +215,16 @@ class LossTypo(wgan.Loss):
 class LossOnCuda(wgan.Loss):
     def critic(self, D, real, fake, eps):
         return {"cost": D(torch.lerp(fake, real, eps.cuda()))}  # here
+
+
+class LossOf64(wgan.Loss):
+    def critic(self, D, real, fake, eps):
+        return {"cost": D(torch.lerp(fake, real, torch.rand(64, 1, 1, 1)))}  # here
+
+
+class LossWithoutEps(wgan.Loss):
+    def critic(self, D, real, fake, latents):
+        return {"cost": D(fake) - D(real)}
 
 
 class LossWithStep(wgan.Loss):

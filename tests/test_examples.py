@@ -37,5 +37,5 @@ def test_the_classifier_teaches_the_generator_its_labels(train):
 def test_the_lazy_penalty_comes_on_every_16th_step_also_across_a_resume(train):
     train(*LAZY, "train.iterations=10", "parallel=dp")
     run = train(*LAZY, "train.iterations=33", "resume=auto")
-    assert [step for step, _ in curve(run, "cost/penalty")] == [1, 17, 33]
+    assert [step for step, _ in curve(run, "cost/penalty")] == [16, 32]
     assert last(run)["loss"]["steps"] == 33

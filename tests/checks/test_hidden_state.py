@@ -17,6 +17,8 @@ LATE = "+model.critic.how="
         ),
         (net("generator", "CountingInATensor"), "plain attribute calls.*register_buffer"),
         (own_loss("Counting"), "loss counts in the plain attribute calls.*register_buffer"),
+        (own_loss("CountingInADict"), "counts in the plain attribute schedule.state.step,"),
+        (net("critic", "KeepingAVector"), r'keeps state in the plain attribute u.*\("u", first_'),
         (own_loss("CountingUpdates"), "plain attribute updates.*register_buffer"),
         (net("critic", "CallingBackward"), r"critic calls backward\(\).*torch\.autograd\.grad"),
     ],
@@ -79,6 +81,15 @@ def test_batch_norm_in_a_loss_needs_the_whole_batch_unless_the_run_began_without
     saved["config"]["parallel"]["micro_batch"] = 5
     torch.save(saved, "earlier.pt")
     assert wgan("train", "resume=earlier.pt", "trust=true", "train.iterations=5").status == 0
+
+
+def test_values_that_are_only_recorded_are_no_fault():
+    assert not probed(net("critic", "KeepingAHistory")).probe.faults
+
+
+def test_a_penalty_that_comes_later_rules_out_batch_norm_in_the_critic(refused):
+    words = "loss._target_=examples.lazy_penalty.LazyR1", "model.critic.norm=batch"
+    refused("critic has BatchNorm.*penalty", "train", *arguments(*words))
 
 
 def test_a_buffers_name_does_not_decide_what_can_be_captured():

@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness import arguments
 
+GELU = "+model.critic.activation._target_=torch.nn.GELU"
+LAZY = "loss._target_=examples.lazy_penalty.LazyR1"
 HINTS = {
     "batch": "its batch size is fixed",
     "multiple": r"parallel\.micro_batch=\d",
@@ -23,6 +25,7 @@ HINTS = {
     "len": r"not len\(x\)",
     "values": "branch on values",
     "count": "or branch on the batch size",
+    "dict": "_recursive_=false",
     "pt2": r"\.pt2",
 }
 
@@ -54,6 +57,9 @@ def slip(key, name):
         ("critic", "BatchMean", "BatchMean returns 1", "mean", False),
         ("critic", "ForColour", "works on images of 3×64×64", "image", True),
         ("critic", "OnceOnly", "hardsigmoid_backward is not implemented", "twice", False),
+        ("critic", f"OnceOnly {LAZY}", "hardsigmoid_backward is not implemented", "twice", False),
+        ("critic", "ForLarger", "works on images of 1×64×64", "image", False),
+        ("critic", f"BuildsItsOwn {GELU}", "GELU", "dict", True),
         ("critic", "BadInit", "ValueError: invalid literal", None, True),
         ("critic", "NeedsWidth", r"\+model\.critic\.width=VALUE", "keyword", False),
         ("critic", "Absent", "cannot import tests.slips.Absent", "import", False),
@@ -66,6 +72,8 @@ def slip(key, name):
         ("generator", "OverwritesOutput", "inplace operation", None, False),
         ("loss", "LossTypo", "AttributeError: .*'sume'", None, True),
         ("loss", "LossOnCuda", "Error: ", "cuda", True),
+        ("loss", "LossOf64", "works on 64 samples", "batch", True),
+        ("loss", "LossWithoutEps", r"must begin \(self, D, real, fake, eps\)", None, False),
         ("loss", "LossWithStep", "`step`", "argument", False),
         ("loss", "LossOfColumns", r"has shape \(5, 1\)", None, False),
         ("loss", "LossOfMeans", r"has shape \(\)", "mean", False),

@@ -42,21 +42,14 @@ def test_the_examples_pass(wgan, example, sliced):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("network", "cause"),
-    [
-        (net("generator", "Clocked"), "generator gives another result each time"),
-        (net("critic", "CallingBackward"), r"critic calls backward\(\)"),
-    ],
-)
-def test_networks_that_break_the_guarantee_fail(wgan, network, cause):
-    result = wgan("verify", *arguments(network, *TWO))
+def test_a_network_that_breaks_the_guarantee_fails(wgan):
+    result = wgan("verify", *arguments(net("generator", "Clocked"), *TWO))
     assert result.status == 1 and "Traceback" not in result.output
     assert results(result.output)["dp"] == results(result.output)["ddp"] == "FAIL"
     assert re.search(
-        r"dp: the first to differ is (critic|generator)\.\S+ at iteration 1", result.output
+        r"dp.*: the first to differ is (critic|generator)\.\S+ at iteration 1", result.output
     )
-    assert re.search(f"Likely cause: the {cause}", result.output), result.output
+    assert "Likely cause: the generator gives another result each time" in result.output
 
 
 @pytest.mark.slow

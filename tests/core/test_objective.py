@@ -42,6 +42,13 @@ def test_labels_need_a_conditional_run(refused):
     refused("needs `labels`.*model.conditional=true", "train", *arguments(own_loss("ByClass")))
 
 
+def test_an_option_of_the_critic_is_not_taken_for_the_labels(refused):
+    words = CONDITIONAL, net("critic", "WithAnOption")
+    refused("neither the critic nor the loss", "train", *arguments(*words))
+    notes = probed(*words, own_loss("ByClass")).trainer().notes
+    assert "The labels go to the generator and the loss, and not to the critic" in notes
+
+
 def test_the_generators_other_terms_are_logged(train):
     run = train(own_loss("ModeSeeking"))
     assert [step for step, value in curve(run, "cost/G_spread") if value > 0] == [1, 2, 3, 4]

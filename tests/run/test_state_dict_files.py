@@ -1,6 +1,7 @@
 """`init_generator` and `init_critic`: a script's saved weights start a network."""
 
 import re
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ FORMS = {
         "optimizer": torch.optim.Adam(g.parameters()).state_dict(),
     },
     "one module for both": lambda g: nn.ModuleDict({"G": g, "D": nets.UsualCritic()}).state_dict(),
+    "a list": lambda g: [nets.UsualCritic().state_dict(), g.state_dict()],
     "no batch counts": lambda g: {k: v for k, v in g.state_dict().items() if "tracked" not in k},
 }
 
@@ -97,6 +99,7 @@ def without(name):
         (lambda g: g.state_dict() | {"0.weight": g[0].weight / 0}, r"0\.weight is not finite"),
         (lambda g: g, r"more than tensors.*state_dict\(\)"),
         (lambda g: {"G": g.state_dict(), "x": Payload()}, "more than tensors"),
+        (lambda g: {"G": g.state_dict(), "args": Namespace()}, r"values: argparse\.Namespace\."),
         (lambda g: [1, 2], "holds no state dict"),
     ],
 )

@@ -1,7 +1,9 @@
 """Finds out whether a module is random, writes buffers, mixes samples or cannot repeat itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from numbers import Number
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from wgan.checks.splitting import Inputs, Pass
 from wgan.networks.build import copy_of
 from wgan.system.seeding import global_state, seed_globals
 
+Snapshot = dict[tuple[str, str], Any]  # by the layer's path and the value's name in it
+TORCHS_ATTRIBUTES = vars(nn.Module()).keys()
 CALLS_BACKWARD = (
     "calls backward() in forward, which adds to the real weights' gradients. Take the gradient "
     "with torch.autograd.grad(output.sum(), x, create_graph=True) instead."
@@ -114,24 +118,42 @@ def _repeat(
     return counter_fault(before, plain_values(subject)), output
 
 
-def plain_values(module: nn.Module) -> dict[str, Tensor | str]:
-    """Return a snapshot of the numbers and tensors that are neither parameters nor buffers."""
+def plain_values(module: nn.Module) -> Snapshot:
+    """Copy the numbers and tensors that the layers hold outside their parameters and buffers."""
     return {
-        f"{path}.{name}": value.detach().clone() if isinstance(value, Tensor) else repr(value)
+        (path, name): value.detach().clone() if isinstance(value, Tensor) else repr(value)
         for path, layer in module.named_modules()
-        for name, value in vars(layer).items()
-        if isinstance(value, Number | Tensor)
+        for attribute in sorted(vars(layer).keys() - TORCHS_ATTRIBUTES)
+        for name, value in _leaves(attribute, vars(layer)[attribute], depth=3)
     }
 
 
-def counter_fault(before: dict[str, Any], after: dict[str, Any]) -> str | None:
+def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yield the numbers and tensors in a value, and in its items and attributes."""
+    if isinstance(value, Number | Tensor):
+        yield name, value
+    elif depth and not (callable(value) or isinstance(value, ModuleType)):
+        items = dict(enumerate(value)) if isinstance(value, list | tuple) else value
+        for key, item in (
+            items if isinstance(items, dict) else getattr(value, "__dict__", {})
+        ).items():
+            yield from _leaves(f"{name}.{key}", item, depth - 1)
+
+
+def counter_fault(before: Snapshot, after: Snapshot) -> str | None:
     """Compare the `plain_values` of a module before and after it has repeated a call."""
-    for path, value in after.items():
-        old, name = before.get(path), path.rpartition(".")[2]
-        if not (splitting.identical(old, value) if isinstance(old, Tensor) else old == value):
+    for (path, name), old in before.items():
+        new: Any = after.get((path, name), old)
+        both_tensors = isinstance(old, Tensor) and isinstance(new, Tensor)
+        if not (splitting.identical(old, new) if both_tensors else old == new):
+            is_vector = isinstance(old, Tensor) and old.numel() > 1
+            does, first = (
+                ("keeps state", "first_value") if is_vector else ("counts", "torch.tensor(0.0)")
+            )
             return (
-                f"counts in the plain attribute {name}, which the devices do not share and a "
-                f'checkpoint does not hold. Make it a buffer: self.register_buffer("{name}", '
-                "torch.tensor(0.0)) in __init__, and advance it only `if self.training`."
+                f"{does} in the plain attribute {name}, which the devices do not share and a "
+                "checkpoint does not hold. Make it a buffer, with self.register_buffer("
+                f'"{name.rpartition(".")[2]}", {first}) in __init__, and change it only '
+                "`if self.training`."
             )
     return None

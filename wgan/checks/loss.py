@@ -1,6 +1,9 @@
 """Runs a loss on example inputs, and checks that it keeps its contract."""
 
+import inspect
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -9,6 +12,7 @@ from torch import Tensor
 from wgan import UserError
 from wgan.checks.behaviour import AutogradSpy
 from wgan.checks.splitting import Pass
+from wgan.checks.stand_ins import with_stand_ins
 from wgan.config import Config
 from wgan.core.objective import BoundCritic, Networks, loss_terms
 from wgan.data.dataset import DataInfo
@@ -17,6 +21,9 @@ from wgan.networks import hints
 from wgan.networks.adapter import Adapter, all_outputs
 from wgan.networks.build import example
 from wgan.system import user_code
+
+POSITIONAL = {"critic": ("D", "real", "fake", "eps"), "generator": ("D", "real", "fake")}
+LATER_STEPS = 64  # how far the probes follow a loss that counts its steps
 
 
 class LossInputs(NamedTuple):
@@ -54,8 +61,16 @@ def pass_of(role: str, networks: Networks) -> Pass:
 def check_arguments(networks: Networks, config: Config) -> None:
     """Check that the loss asks only for what it can get, and that the critic learns any labels."""
     loss, conditional = networks.loss, config.model.conditional
-    for role, given in ("critic", 4), ("generator", 3):
-        for needed in hints.required_after(getattr(loss, role), given):
+    for role, given in POSITIONAL.items():
+        method = getattr(loss, role)
+        try:
+            inspect.signature(method).bind_partial(*given, **dict.fromkeys(extras_of(method)))
+        except TypeError:
+            raise UserError(
+                f"loss {config.loss.name}: the parameters of {role}() must begin "
+                f"(self, {', '.join(given)})."
+            ) from None
+        for needed in hints.required_after(method, len(given)):
             problem = f"loss {config.loss.name}: {role}() needs `{needed}`"
             if needed not in EXTRAS:
                 raise UserError(
@@ -84,8 +99,10 @@ def check_terms(networks: Networks, config: Config, inputs: LossInputs) -> bool:
         with spy, hints.CallSpy() as calls:
             results = list(both_terms(networks, inputs))
     except Exception as error:  # the user's code
-        hint = f"\n{hints.CUDA_HINT}" if calls.cuda else ""
-        failure = UserError(f"{name} fails on {count} samples:\n{user_code.describe(error)}{hint}")
+        works, images = partial(_works_on, networks, inputs), inputs.real.shape[1:]
+        hint = hints.CUDA_HINT if calls.cuda else hints.batch_size_hint(works, str(error), images)
+        lines = f"{name} fails on {count} samples:", user_code.describe(error), hint
+        failure = UserError("\n".join(filter(None, lines)))
     if spy.backward and not in_networks.backward:
         raise UserError(
             f"{name} calls backward(), which adds to the real weights' gradients. Return the "
@@ -93,21 +110,41 @@ def check_terms(networks: Networks, config: Config, inputs: LossInputs) -> bool:
         )
     if failure:
         raise failure
+    problem = None
     for role, terms in results:
         _check_shapes(terms, f"{name}: {role}()", count)
         try:
             terms["cost"].sum().backward()
         except RuntimeError as error:
-            cause = user_code.describe(error)
-            if spy.grad and not _has_second_derivative(networks, inputs):
-                raise UserError(
-                    f"model.critic: the penalty differentiates it twice, which fails:\n{cause}\n"
-                    "Replace that layer, or use loss=clip."
-                ) from None
-            raise UserError(
-                f"{name}: the cost of {role}() cannot be differentiated:\n{cause}"
-            ) from None
-    return spy.grad and not in_networks.grad
+            problem = f"the cost of {role}() cannot be differentiated:\n{user_code.describe(error)}"
+    penalises_later = not spy.grad and _takes_gradient_later(networks, inputs)
+    if penalises_later or (problem and spy.grad):
+        _require_second_derivative(networks, inputs)
+    if problem:
+        raise UserError(f"{name}: {problem}")
+    return penalises_later or (spy.grad and not in_networks.grad)
+
+
+def _takes_gradient_later(networks: Networks, inputs: LossInputs) -> bool:
+    """Whether a loss with buffers has a penalty in a later step. Stand-ins make that quick."""
+    if next(networks.loss.buffers(), None) is None:
+        return False
+    subject = with_stand_ins(networks, inputs.real, inputs.latents, inputs.labels)
+    with AutogradSpy() as spy:
+        for _ in range(LATER_STEPS):
+            before = [buffer.clone() for buffer in subject.loss.buffers()]
+            next(both_terms(subject, inputs))  # the critic's
+            if spy.grad or all(map(torch.equal, before, subject.loss.buffers())):
+                break
+    return spy.grad
+
+
+def _works_on(networks: Networks, inputs: LossInputs, count: int) -> bool:
+    rows = torch.arange(count) % len(inputs.real)
+    with suppress(Exception):  # the user's code
+        both_costs(networks, *(x if x is None else x[rows] for x in inputs))
+        return True
+    return False
 
 
 def _check_shapes(terms: Terms, method: str, count: int) -> None:
@@ -125,10 +162,12 @@ def _check_shapes(terms: Terms, method: str, count: int) -> None:
         raise UserError(f"{method} gives a cost that does not depend on the networks.")
 
 
-def _has_second_derivative(networks: Networks, inputs: LossInputs) -> bool:
+def _require_second_derivative(networks: Networks, inputs: LossInputs) -> None:
     try:
         scores, slope = BoundCritic(networks, inputs.labels).with_gradient(inputs.real)
         (scores.sum() + slope.square().sum()).backward()
-    except RuntimeError:
-        return False
-    return True
+    except RuntimeError as error:
+        raise UserError(
+            "model.critic: the penalty differentiates it twice, which fails:\n"
+            f"{user_code.describe(error)}\nReplace that layer, or use loss=clip."
+        ) from None

@@ -56,6 +56,8 @@ def describe_setup(
     if any(weight.requires_grad for weight in networks.loss.parameters()):
         yield "WARNING: the loss has parameters, and no optimiser trains them."
 
+    if not networks.critic.takes_labels:
+        yield "The labels go to the generator and the loss, and not to the critic"
     if sides := networks.critic.score_map:
         yield (
             f"The critic gives a map of {as_text(*sides)} scores. D(x) and the penalty are on the "

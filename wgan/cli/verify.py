@@ -22,8 +22,8 @@ Examples:
   wgan verify model.critic._target_=my_nets.Critic data=folder data.root=photos"""
 UNKNOWN_CAUSE = (
     "none of the usual faults was found. Look for a fixed dtype, as in .float(), since this "
-    "runs in float64; for state kept in plain attributes; or for a "
-    "train.lr so high that rounding grows past the tolerance."
+    "runs in float64; for state kept in global variables; for a bias just before a norm, whose "
+    "gradient is only rounding; or for a train.lr so high that rounding grows past the tolerance."
 )
 
 
@@ -50,16 +50,19 @@ def main(arguments: list[str]) -> int:
         f"{ITERATIONS} iterations in float64 on {checks.place}, batch {checks.batch}\n"
     )
     console.out.info(f"{'mode':<32}{'devices':>8}{'largest difference':>21}  result")
-    failures = [failure for check in checks if (failure := _run(check))]
+    problems = {check.mode: problem for check in checks if (problem := _run(check))}
     faults = checks.probe.faults
     console.out.info(f"{'network probes':<32}{'':>29}  {'FAIL' if faults else 'pass'}\n")
     for line in checks.left_out:
         console.out.info(line)
-    if not (failures or faults):
+    if not (problems or faults):
         console.out.info("Every mode trains as single does.")
         return 0
-    for line in *failures, *(f"Likely cause: {cause}" for cause in faults or [UNKNOWN_CAUSE]):
-        console.out.info(line)
+    for problem in dict.fromkeys(problems.values()):
+        modes = [mode for mode in problems if problems[mode] == problem]
+        console.out.info(f"{'; '.join(modes)}: {problem}")
+    for cause in faults or [UNKNOWN_CAUSE]:
+        console.out.info(f"Likely cause: {cause}")
     return 1
 
 
@@ -74,4 +77,4 @@ def _run(check: Check) -> str | None:
         problem = str(error) if isinstance(error, UserError) else user_code.describe(error)
     result = "FAIL" if problem else "pass"
     console.out.info(f"{check.mode:<32}{check.devices:>8}{largest:>21}  {result}")
-    return problem and f"{check.mode}: {problem}"
+    return problem

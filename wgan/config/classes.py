@@ -4,6 +4,7 @@ import importlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -134,9 +135,15 @@ def construct(section: str, make: Callable[..., Any], offered: Mapping[str, Any]
     except UserError as error:  # a shipped class's message begins with the keyword
         raise UserError(f"{section}.{error}") from None
     except Exception as error:  # the user's code
-        raise UserError(
-            f"{section}: {as_call(str(name), keywords)} fails:\n{user_code.describe(error)}"
-        ) from None
+        message = f"{section}: {as_call(str(name), keywords)} fails:\n{user_code.describe(error)}"
+        if offered.get(RECURSIVE):
+            with suppress(Exception):
+                make(**keywords)
+                message += (
+                    "\nA keyword with a _target_ is built first, but this class takes the dict. "
+                    f"Add +{section}.{RECURSIVE}=false."
+                )
+        raise UserError(message) from None
     if hasattr(made, "named_modules") and not hasattr(made, "training"):
         raise UserError(f"{section}: {type(made).__name__}.__init__ must call super().__init__().")
     return made

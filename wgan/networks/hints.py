@@ -55,6 +55,23 @@ def required_after(function: Callable[..., Any], given: int) -> list[str]:
     ]
 
 
+def batch_size_hint(works: Callable[[int], bool], problem: str, images: Shape) -> str | None:
+    """Try the numbers in an error's text as the batch size. `images` is the data's C×H×W."""
+    for n in _numbers_in(problem):
+        if 1 < n <= MAX_VALUES // math.prod(images) and works(n) and not works(n + 1):
+            if works(2 * n):
+                return f"It works on multiples of {n} samples. Set parallel.micro_batch={n}."
+            return (
+                f"It works on {n} samples, so its batch size is fixed, but a device gets only a "
+                "part of the batch. Take the size from the input: x.shape[0]."
+            )
+    return None
+
+
+def _numbers_in(text: str) -> list[int]:
+    return sorted({int(digits) for digits in re.findall(r"\d{1,5}", text)})
+
+
 @dataclass(frozen=True)
 class ShapeSearch:
     """Looks for an input on which a network works, after it has failed on N×`takes`."""
@@ -66,32 +83,15 @@ class ShapeSearch:
     told: Collection[str]  # the keywords that its class got. It was built to suit those.
     problem: str  # the error's text, whose numbers are the likely sizes
 
-    @property
-    def numbers(self) -> list[int]:
-        return sorted({int(digits) for digits in re.findall(r"\d{1,5}", self.problem)})
-
     def batch_size(self) -> str | None:
-        most = MAX_VALUES // math.prod(self.images)
-
-        def works(count: int) -> bool:
-            return self.works((count, *self.takes))
-
-        for n in self.numbers:
-            if 1 < n <= most and works(n) and not works(n + 1):
-                if works(2 * n):
-                    return f"It works on multiples of {n} samples. Set parallel.micro_batch={n}."
-                return (
-                    f"It works on {n} samples, so its batch size is fixed, but a device gets only "
-                    "a part of the batch. Take the size from the input: x.shape[0]."
-                )
-        return None
+        return batch_size_hint(lambda n: self.works((n, *self.takes)), self.problem, self.images)
 
     def latent_size(self) -> str | None:
         if "latent_size" in self.told:
             return None
-        now, *ones = self.takes
+        (now, *ones), numbers = self.takes, _numbers_in(self.problem)
         # If a label's code is joined to the latent, the error names the two sums.
-        sizes = [*self.numbers, *(now + a - b for a, b in product(self.numbers, repeat=2))]
+        sizes = [*numbers, *(now + a - b for a, b in product(numbers, repeat=2))]
         for size in dict.fromkeys(sizes):
             if size > 0 and size != now and self.works((self.count, size, *ones)):
                 return f"It works on latents of that length: model.latent_size={size}."

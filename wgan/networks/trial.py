@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -54,7 +55,7 @@ class Trial:
                 adapter.takes_labels = takes_labels
                 adapter.score_map = () if gives else _map_sides(scores_in(output))
                 return adapter
-            failures = [self._misfit(output, count, takes, given)]
+            failures = [self._misfit(output, count, takes, given, labels is not None)]
             break
         raise self._error(failures, count, labels)
 
@@ -72,16 +73,20 @@ class Trial:
                 f"{where} needs `{missing[0]}`, which the trainer does not pass. Give it a default"
                 + (", or for labels set model.conditional=true." if labels is None else ".")
             )
+        if labels is None:
+            return True
+        signature = inspect.signature(forward)
         try:
-            inspect.signature(forward).bind_partial(None, None)
+            *_, second = signature.bind_partial(None, None).arguments
         except TypeError:
-            if labels is not None and self.role == "generator":
-                raise UserError(
-                    f"{where} takes no labels, which model.conditional=true passes as a second "
-                    "argument. Add that argument, or train without labels."
-                ) from None
-            return labels is None
-        return True
+            if self.role == "critic":
+                return False
+            raise UserError(
+                f"{where} takes no labels, which model.conditional=true passes as a second "
+                "argument. Add that argument, or train without labels."
+            ) from None
+        is_option = isinstance(signature.parameters[second].default, bool | float)
+        return self.role == "generator" or not is_option
 
     def _fits(self, output: Any, count: int) -> bool:
         output = output if self.role == "generator" else scores_in(output)
@@ -92,7 +97,9 @@ class Trial:
             return first == count and tuple(rest) in (self.images, (math.prod(self.images),))
         return first == count and (rest in ([], [1], [1, 1]) or (len(rest), rest[0]) == (3, 1))
 
-    def _misfit(self, output: Any, count: int, takes: Shape, given: str) -> _Failure:
+    def _misfit(
+        self, output: Any, count: int, takes: Shape, given: str, labelled: bool
+    ) -> _Failure:
         wanted = f"{as_text(count, *self.images)} or {as_text(count, math.prod(self.images))}"
         if self.role == "critic":
             output, wanted = scores_in(output), f"{count}, {count}×1 or a map {count}×1×H×W"
@@ -100,7 +107,9 @@ class Trial:
         if isinstance(output, Tensor):
             got = as_text(*output.shape)
             if self.role == "critic" and output.numel() == 1:
-                hint = hints.MEAN_HINT
+                of_more = scores_in(self._output((count + 1, *takes), labelled))
+                if isinstance(of_more, Tensor) and of_more.numel() == 1:
+                    hint = hints.MEAN_HINT
             elif self.role == "generator" and output.dim() == 4 and len(output) == count:
                 differs = {"channels": output.shape[1] != self.images[0]}
                 differs["size"] = output.shape[2:] != self.images[1:]
@@ -122,13 +131,15 @@ class Trial:
                 return UserError(f"model.{self.role}: {failure.message}\n{hint}")
         return UserError(f"model.{self.role}: {failures[0].message}")
 
+    def _output(self, shape: Shape, labelled: bool) -> Any:
+        """Return the network's output for a random input, or None if it fails."""
+        labels = [torch.zeros(shape[0], dtype=torch.int64)] if labelled else []
+        with suppress(Exception), torch.no_grad():  # the user's code
+            return self.network(torch.rand(shape), *labels)
+        return None
+
     def _works(self, labelled: bool, has_raised: bool, shape: Shape) -> bool:
-        labels = torch.zeros(shape[0], dtype=torch.int64) if labelled else None
-        try:
-            with torch.no_grad():
-                output = self.network(torch.rand(shape), *[labels] * labelled)
-        except Exception:  # the user's code
-            return False
+        output = self._output(shape, labelled)
         if self.role == "generator" and has_raised:  # its images may have the wrong size as well
             return isinstance(output, Tensor) and output.shape[:1] == shape[:1]
         return self._fits(output, shape[0])

@@ -1,6 +1,7 @@
 """Reads a network's weights from a file that another program has saved."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -46,17 +47,21 @@ def read_weights(key: str, path: Path, own: Weights) -> Weights:
 
 
 def _tensors(key: str, path: Path) -> Weights:
-    cure = "Write it with torch.save(network.state_dict(), FILE)."
+    cure = "Write the weights alone, with torch.save(network.state_dict(), FILE)."
     try:
         with path.open("rb") as file:
             content = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises many kinds for a damaged file
         if isinstance(error, OSError) and error.filename:
             raise UserError(f"{key}: {path} cannot be read: {error.strerror}.") from None
-        raise UserError(
-            f"{key}: {path} is damaged, or holds more than tensors and plain values, as a whole "
-            f"module does. {cure}"
-        ) from None
+        problem = "is damaged, or holds more than tensors and plain values"
+        with suppress(Exception):
+            if objects := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)):
+                problem = (
+                    f"holds more than tensors and plain values: {', '.join(objects[:MAX_NAMES])}"
+                )
+        raise UserError(f"{key}: {path} {problem}. {cure}") from None
+    content = dict(enumerate(content)) if isinstance(content, list | tuple) else content
     if not (isinstance(content, dict) and (found := dict(state_dicts.tensors(content)))):
         raise UserError(f"{key}: {path} holds no state dict. {cure}")
     return found
