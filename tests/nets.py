@@ -716,9 +716,11 @@ class KeepingAVector(Critic):
 class KeepingAHistory(Critic):
     def __init__(self, size, channels):
         super().__init__(size, channels)
-        self.sizes = []
+        self.register_buffer("calls", torch.zeros(()))
+        self.sizes, self.shown = [], {"calls": self.calls}
 
     def forward(self, x):
+        self.calls += 1
         self.sizes.append(len(x))
         self.latest = self.features(x)
         return super().forward(x)

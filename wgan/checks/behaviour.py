@@ -120,11 +120,13 @@ def _repeat(
 
 def plain_values(module: nn.Module) -> Snapshot:
     """Copy the numbers and tensors that the layers hold outside their parameters and buffers."""
+    buffers = set(map(id, module.buffers()))  # a plain attribute may refer to one
     return {
         (path, name): value.detach().clone() if isinstance(value, Tensor) else repr(value)
         for path, layer in module.named_modules()
         for attribute in sorted(vars(layer).keys() - TORCHS_ATTRIBUTES)
         for name, value in _leaves(attribute, vars(layer)[attribute], depth=3)
+        if id(value) not in buffers
     }
 
 
@@ -133,10 +135,8 @@ def _leaves(name: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Number | Tensor):
         yield name, value
     elif depth and not (callable(value) or isinstance(value, ModuleType)):
-        items = dict(enumerate(value)) if isinstance(value, list | tuple) else value
-        for key, item in (
-            items if isinstance(items, dict) else getattr(value, "__dict__", {})
-        ).items():
+        items = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for key, item in enumerate(value) if isinstance(value, list | tuple) else items.items():
             yield from _leaves(f"{name}.{key}", item, depth - 1)
 
 
@@ -146,10 +146,9 @@ def counter_fault(before: Snapshot, after: Snapshot) -> str | None:
         new: Any = after.get((path, name), old)
         both_tensors = isinstance(old, Tensor) and isinstance(new, Tensor)
         if not (splitting.identical(old, new) if both_tensors else old == new):
-            is_vector = isinstance(old, Tensor) and old.numel() > 1
-            does, first = (
-                ("keeps state", "first_value") if is_vector else ("counts", "torch.tensor(0.0)")
-            )
+            does, first = "counts", "torch.tensor(0.0)"
+            if isinstance(old, Tensor) and old.numel() > 1:
+                does, first = "keeps state", "first_value"
             return (
                 f"{does} in the plain attribute {name}, which the devices do not share and a "
                 "checkpoint does not hold. Make it a buffer, with self.register_buffer("
