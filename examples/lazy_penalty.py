@@ -2,6 +2,9 @@
 
 python train.py loss._target_=examples.lazy_penalty.LazyR1 log.every=16
 wgan verify loss._target_=examples.lazy_penalty.LazyR1 +loss.every=2    # it runs 5 iterations
+
+A counter gives the run slices, which can cost a small model more time than this saves. Set
+parallel.micro_batch to each device's share of the batch to keep them few.
 """
 
 import torch
