@@ -10,7 +10,7 @@ from wgan import UserError
 from wgan.config import classes, schema
 from wgan.data.dataset import DataInfo
 from wgan.networks.adapter import Adapter
-from wgan.networks.trial import Trial
+from wgan.networks.first_pass import FirstPass
 
 ROLES = ("generator", "critic")
 Module = TypeVar("Module", bound=nn.Module)
@@ -73,4 +73,4 @@ def _adapted(
             return Adapter(network, (model.latent_size,), data.shape, shipped=True)
         return Adapter(network, data.shape, (), shipped=True)
     told = classes.accepted(classes.find(f"model.{role}", target), keywords_for(role, model, data))
-    return Trial(role, network, data.shape, told).adapter(*example(role, model, data, count))
+    return FirstPass(role, network, data.shape, told).adapter(*example(role, model, data, count))

@@ -27,7 +27,7 @@ class _Failure:
 
 
 @dataclass(frozen=True)
-class Trial:
+class FirstPass:
     role: str
     network: nn.Module
     images: Shape  # the data's C×H×W
