@@ -1,4 +1,4 @@
-"""Hints for a user's network or loss that fails. Each is given only if a trial shows its cause."""
+"""Hints for a user's network or loss that fails. Each is given only if it is shown to apply."""
 
 import inspect
 import math
@@ -21,7 +21,7 @@ CUDA_HINT = (
 MEAN_HINT = "Return a value for each sample, and leave the mean to the trainer."
 SIZE_HINT = "data.size and data.channels set the images' shape, except for MNIST and Fashion-MNIST."
 USUAL_SIDES = 16, 28, 32, 48, 64, 96, 128, 256
-MAX_VALUES = 2**23  # in the images of one trial
+MAX_VALUES = 2**23  # in the images of one attempt
 
 
 class CallSpy(TorchFunctionMode):
