@@ -86,8 +86,16 @@ def test_naming_the_outer_class_is_no_consent_to_the_inner(train, wgan, refused,
     assert wgan(*words, "trust=true").status == 0 and Path("was_run").exists()
 
 
-def test_it_needs_consent_inside_a_shipped_class(run, refused):
-    save(run, "model.generator", filters=TATTLE, _recursive_=True)
+SHIPPED = {"_target_": "wgan.losses.R1", "penalty_weight": 1}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [TATTLE, {True: TATTLE, "True": SHIPPED}, {"a.b": TATTLE, "a": {"b": SHIPPED}}],
+    ids=["alone", "a key that prints as another", "a dotted key"],
+)
+def test_it_needs_consent_inside_a_shipped_class(run, refused, value):
+    save(run, "model.generator", filters=value, _recursive_=True)
     for command in ("sample", "--out", "x.png"), ("export", "--out", "x.pt2"), ("evaluate",):
         refused("tests.nets.tattle.*--trust", *command, run)
     with pytest.raises(package.UserError, match="trust=True"):

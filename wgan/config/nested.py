@@ -4,7 +4,6 @@ They are built if their class's node has `_recursive_: true`. A new run adds tha
 config without it is from a release that passed the dict.
 """
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,16 +17,16 @@ RECURSIVE = "_recursive_"
 
 
 def targets_in(value: Any, key: str = "") -> dict[str, str]:
-    """Return every `_target_` in dicts and lists by its dotted key, which no two of them share."""
+    """Return every `_target_` in nested dicts and lists, each under a dotted key of its own."""
     found: dict[str, str] = {}
     if isinstance(value, list | tuple):
         for index, item in enumerate(value):
             found |= targets_in(item, f"{key}.{index}")
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            below = f"{key}.{name if str(name).isidentifier() else json.dumps(repr(name))}".lstrip(
-                "."
-            )
+            # An unusual name is bracketed, so that "a.b" or True cannot pass for another key.
+            part = name if isinstance(name, str) and name.isidentifier() else f"[{name!r}]"
+            below = f"{key}.{part}" if key else part
             if name == "_target_" and item is not None:
                 found[below] = str(item)
             found |= targets_in(item, below)
