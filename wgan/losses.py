@@ -22,6 +22,11 @@ def extras_of(method: Callable[..., Terms]) -> list[str]:
     return [name for name in EXTRAS if name in parameters]
 
 
+def asks_for(loss: "Loss", extra: str) -> bool:
+    """Whether either cost method has a parameter for this one of `EXTRAS`."""
+    return extra in extras_of(loss.critic) + extras_of(loss.generator)
+
+
 class Critic(Protocol):
     """The critic as a loss sees it, with any labels bound. Images are N×C×H×W, and scores are N.
 

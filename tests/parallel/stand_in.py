@@ -103,7 +103,7 @@ def step(overrides, fault):
         AllFake(fakes),
         planted(fault),
         mock.patch.object(torch.nn.Module, "to", move),
-        mock.patch("wgan.parallel.draws.global_state", lambda _: {}),  # it has no values here
+        mock.patch("wgan.parallel.draws.generators_used", lambda *_: []),  # it needs real values
     ):
         gan = Gan(setup.config, setup.probe, subset(), networks, layout)
         gan.graph = None  # run what a graph would hold

@@ -78,7 +78,8 @@ def require_usable_batch_norm(job: Job, networks: Networks) -> None:
     parallel, batch = job.config.parallel, job.config.train.batch_size
     parts = {role: getattr(networks, role).network for role in ROLES}
     began = job.saved["config"]["parallel"] if job.saved else {}
-    if not (began.get("micro_batch") or began.get("exact")):  # such a run goes on as it began
+    # Earlier releases allowed BatchNorm in a loss beside these keys, and their runs must resume.
+    if not (began.get("micro_batch") or began.get("exact")):
         parts["loss"] = networks.loss
     for role, network in parts.items():
         if not (layers := batch_norms(network)):

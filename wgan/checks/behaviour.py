@@ -13,10 +13,10 @@ from torch.overrides import TorchFunctionMode
 from wgan.checks import splitting
 from wgan.checks.splitting import Inputs, Pass
 from wgan.networks.build import copy_of
-from wgan.system.seeding import global_state, seed_globals
+from wgan.system.seeding import generators_used, global_state, seed_globals
 
 Snapshot = dict[tuple[str, str], Any]  # by the layer's path and the value's name in it
-TORCHS_ATTRIBUTES = vars(nn.Module()).keys()
+MODULE_INTERNALS = vars(nn.Module()).keys()
 CALLS_BACKWARD = (
     "calls backward() in forward, which adds to the real weights' gradients. Take the gradient "
     "with torch.autograd.grad(output.sum(), x, create_graph=True) instead."
@@ -66,7 +66,7 @@ def examine(module: nn.Module, run: Pass, inputs: Inputs, may_avoid_slices: bool
     else:
         output.sum().backward()  # so that backward hooks write their buffers too
     # The output may not show a draw yet, but the generators do.
-    used = [name for name, value in global_state().items() if value != state[name]]
+    used = generators_used(state)
     written = _written_buffer(module, subject)
     counter, again = _repeat(module, subject, run, inputs)
     found.refusal = found.refusal or counter
@@ -124,7 +124,7 @@ def plain_values(module: nn.Module) -> Snapshot:
     return {
         (path, name): value.detach().clone() if isinstance(value, Tensor) else repr(value)
         for path, layer in module.named_modules()
-        for attribute in sorted(vars(layer).keys() - TORCHS_ATTRIBUTES)
+        for attribute in sorted(vars(layer).keys() - MODULE_INTERNALS)
         for name, value in _leaves(attribute, vars(layer)[attribute], depth=3)
         if id(value) not in buffers
     }

@@ -16,7 +16,7 @@ from wgan.checks.stand_ins import with_stand_ins
 from wgan.config import Config
 from wgan.core.objective import BoundCritic, Networks, loss_terms
 from wgan.data.dataset import DataInfo
-from wgan.losses import EXTRAS, Terms, extras_of
+from wgan.losses import EXTRAS, Terms, asks_for, extras_of
 from wgan.networks import hints
 from wgan.networks.adapter import Adapter, all_outputs
 from wgan.networks.build import example
@@ -79,8 +79,7 @@ def check_arguments(networks: Networks, config: Config) -> None:
                 )
             if needed == "labels" and not conditional:
                 raise UserError(f"{problem}, which a run has only with model.conditional=true.")
-    asks = "labels" in extras_of(loss.critic) + extras_of(loss.generator)
-    if not (networks.critic.takes_labels or asks):
+    if not (networks.critic.takes_labels or asks_for(loss, "labels")):
         raise UserError(
             "model.conditional=true, but neither the critic nor the loss takes the labels, so the "
             "generator would not learn them. Give the critic's forward a second argument, or the "

@@ -15,7 +15,7 @@ from wgan.networks.build import ROLES, keywords_for
 
 
 def describe_recipe(config: Config) -> list[str]:
-    """Return the settings that decide what a run learns. A script's own may differ in each."""
+    """Return the settings that decide what a run learns."""
     train, loss = config.train, config.loss
     optimizer: str = train.optimizer
     if optimizer != "rmsprop":

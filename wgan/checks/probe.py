@@ -46,7 +46,7 @@ from wgan.config.job import Job
 from wgan.core.build import build_networks, has_own_code, probe_size
 from wgan.core.objective import Networks
 from wgan.data.dataset import DataInfo
-from wgan.losses import extras_of
+from wgan.losses import asks_for
 from wgan.networks.adapter import Adapter
 from wgan.networks.build import ROLES, copy_of, example
 from wgan.parallel.graph_choice import wants_graph
@@ -116,6 +116,8 @@ def _probe(job: Job, original: Networks, data: DataInfo, count: int) -> ProbeRes
     # The shipped classes neither recompute layers nor begin to draw later.
     own_code, escapes = has_own_code(config), False
     whole_pass = partial(_whole_pass, inputs=inputs)
+    dealt = () if why_not_dealt else tuple(who for who in PARTS if found[who].dealt)
+    may_draw_later = own_code and may_avoid_slices and not why_not_dealt
     if own_code and batch_norms(original):
         use = BatchNormUse(original, whole_pass)
         reasons, escapes = reasons + use.reasons, use.escapes
@@ -125,10 +127,10 @@ def _probe(job: Job, original: Networks, data: DataInfo, count: int) -> ProbeRes
     channels_last = not escapes and shortcut.suits_critic((x, labels), differentiates, True)
     return ProbeResult(
         may_avoid_slices=may_avoid_slices,
-        dealt=() if why_not_dealt else tuple(who for who in PARTS if found[who].dealt),
+        dealt=dealt,
         why_not_dealt=why_not_dealt,
-        may_draw_later=own_code and may_avoid_slices and not why_not_dealt,
-        recomputes=own_code and _recomputes(networks, whole_pass),
+        may_draw_later=may_draw_later,
+        uses_dealer=bool(dealt) or (may_draw_later and not _recomputes(networks, whole_pass)),
         weight_only_buffers=tuple(who for who in PARTS if found[who].weight_only_buffers),
         reasons=tuple(reasons),
         faults=tuple(f"the {who} {what}" for who in found for what in found[who].faults),
@@ -156,7 +158,7 @@ def _behaviours(
         "loss": (alone, both_costs, inputs),
     }
     found = {who: examine(*passes[who], may_avoid_slices) for who in PARTS}
-    if fault := _counter_in_constrain(networks):
+    if networks.own_loss and (fault := _counter_in_constrain(networks)):
         found["loss"].refusal = fault
         found["loss"].faults.append(fault)
 
@@ -165,8 +167,10 @@ def _behaviours(
         "critic": Networks(alone.generator, networks.critic, networks.loss),
         "generator": Networks(networks.generator, alone.critic, networks.loss),
     }
-    calls_generator = "G" in extras_of(networks.loss.critic) + extras_of(networks.loss.generator)
-    for role, is_called in ("critic", networks.own_loss), ("generator", calls_generator):
+    for role, is_called in (
+        ("critic", networks.own_loss),
+        ("generator", asks_for(networks.loss, "G")),
+    ):
         if is_called and (found[role].dealt or found[role].weight_only_buffers):
             together = examine(pairs[role], both_costs, inputs, may_avoid_slices)
             if together.why_not_dealt or not (found[role].reasons or found["loss"].reasons):
@@ -189,7 +193,10 @@ def _whole_pass(networks: Networks, inputs: LossInputs) -> Tensor:
 
 
 def _recomputes(networks: Networks, run: Callable[[Networks], Tensor]) -> bool:
-    """Whether a pass uses activation checkpointing, which cannot work without these hooks."""
+    """Whether a pass uses activation checkpointing, whose second run `Dealer` would not see.
+
+    Checkpointing needs saved-tensor hooks, so it raises an error while those are disabled.
+    """
     try:
         with torch.autograd.graph.disable_saved_tensors_hooks("probing"):
             run(copy_of(networks))

@@ -5,13 +5,14 @@ from torch import Tensor
 from torch.nn.modules.conv import _ConvNd
 
 from wgan import UserError
+from wgan.checks.loss import example_inputs
 from wgan.config import Config
 from wgan.config.findings import ProbeResult
 from wgan.core.objective import Networks, Objective
 from wgan.data.batch import Batch
 from wgan.data.dataset import DataInfo
 from wgan.networks.adapter import Adapter
-from wgan.networks.build import ROLES, copy_of, example
+from wgan.networks.build import copy_of
 
 
 def why_uncapturable(
@@ -24,9 +25,9 @@ def why_uncapturable(
     """
     if probe.why_not_dealt or probe.faults:
         return probe.why_not_dealt or probe.faults[0].partition(". ")[0]
-    (z, labels), (x, _) = (example(role, config.model, data, count) for role in ROLES)
+    x, _, eps, z, labels = example_inputs(config, data, count)
     batch = Batch(x.byte(), z, labels=labels, keys=torch.arange(count) if probe.dealt else None)
-    batches = batch._replace(eps=x[:, :1, :1, :1]), batch
+    batches = batch._replace(eps=eps), batch
     meta, subject = torch.device("meta"), copy_of(networks).to("meta")
     try:
         with meta:

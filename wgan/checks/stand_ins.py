@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -13,8 +12,7 @@ from wgan.networks.build import copy_of
 
 def with_stand_ins(networks: Networks, x: Tensor, z: Tensor, labels: Tensor | None) -> Networks:
     """Pair the loss with stand-ins whose outputs have the shapes of the real networks'."""
-    with torch.enable_grad():  # a critic may take a gradient in its `forward`
-        outputs = copy_of(networks.critic).outputs(x, labels)
+    outputs = copy_of(networks.critic).outputs(x, labels)
     generator = Adapter(_StandIn(z, x), z.shape[1:], x.shape[1:], shipped=False)
     critic = Adapter(_StandIn(x, outputs), x.shape[1:], (), shipped=False)
     critic.score_map, critic.takes_labels = networks.critic.score_map, networks.critic.takes_labels

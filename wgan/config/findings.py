@@ -27,7 +27,7 @@ class ProbeResult:
     dealt: tuple[str, ...]  # which of the generator, critic and loss draw through `Dealer`
     why_not_dealt: str | None  # why some draw comes from a global generator instead
     may_draw_later: bool  # the user's code has drawn from no global generator, but may begin to
-    recomputes: bool  # activation checkpointing runs some layers again in the backward pass
+    uses_dealer: bool  # passes run under `Dealer`, for the draws in `dealt` or for later ones
     weight_only_buffers: tuple[str, ...]  # which of them write buffers from the weights alone
     reasons: tuple[str, ...]  # why their result depends on how the batch is split
     faults: tuple[str, ...]  # why their result cannot be reproduced, even with slices

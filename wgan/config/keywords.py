@@ -29,8 +29,8 @@ def is_among(key: str, keys: Iterable[str]) -> bool:
     return any(f"{other}.".startswith(f"{key}.") for other in keys)
 
 
-def with_recursion(config: Config, provenance: Provenance) -> Config:
-    """Turn on the building of nested `_target_`s for a new run, unless a saved config has them."""
+def with_recursive_key(config: Config, provenance: Provenance) -> Config:
+    """Add `_recursive_: true` to each node with a nested `_target_`, except a saved config's."""
     values, flags = to_dict(config), {}
     for section in classes.SECTIONS:
         node = classes.node_of(values, section)

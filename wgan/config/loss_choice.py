@@ -112,7 +112,7 @@ def _apply(
     return replace(provenance, files=tuple(map(without_applied, provenance.files)))
 
 
-def with_parents_values(config: Config, provenance: Provenance) -> Config:
+def with_inherited_defaults(config: Config, provenance: Provenance) -> Config:
     """Give a user's subclass of a shipped loss the defaults of that loss's file.
 
     This imports the class, so it cannot be a part of `apply_loss_choice`.

@@ -8,8 +8,8 @@ from wgan import UserError
 from wgan.config import classes, resume
 from wgan.config.command import quoted
 from wgan.config.job import Job, RunPaths
-from wgan.config.keywords import is_among, select_keywords, with_recursion
-from wgan.config.loss_choice import with_parents_values
+from wgan.config.keywords import is_among, select_keywords, with_recursive_key
+from wgan.config.loss_choice import with_inherited_defaults
 from wgan.config.nested import targets_in
 from wgan.config.request import Request
 from wgan.config.schema import Config
@@ -40,7 +40,7 @@ def resolve(
         config, notes = _new_config(request, sweep_values or {})
     _require_consent(config, request, paths)  # before the lines below import any class
     if not saved:
-        config = with_parents_values(config, provenance)
+        config = with_inherited_defaults(config, provenance)
 
     if request.swept is None:  # a sweep refuses only the keys that none of its trials uses
         for key, reason in unused_keys(config, provenance, new_run=not saved).items():
@@ -73,7 +73,7 @@ def unused_keys_of_trial(request: Request, new_sweep: bool) -> dict[str, str]:
     """Return the keys that have no effect in a sweep's trial, each with the reason."""
     config = parse(request.values)
     _require_consent(config, request, RunPaths(request.folder))
-    config = with_parents_values(config, request.provenance)
+    config = with_inherited_defaults(config, request.provenance)
     return unused_keys(config, request.provenance, new_run=new_sweep)
 
 
@@ -95,7 +95,7 @@ def _new_config(request: Request, sweep_values: dict[str, Any]) -> tuple[Config,
             )
     if request.resume == "auto" and not request.named:
         notes.append("WARNING: resume=auto needs a fixed hydra.run.dir to find this run again.")
-    return with_recursion(config, request.provenance), notes
+    return with_recursive_key(config, request.provenance), notes
 
 
 def _require_consent(config: Config, request: Request, paths: RunPaths) -> None:
@@ -105,14 +105,14 @@ def _require_consent(config: Config, request: Request, paths: RunPaths) -> None:
     provenance, given = request.provenance, targets_in(request.values)
     saved = provenance.set_by("run")
 
-    def is_users(key: str, target: str) -> bool:
+    def named_by_user(key: str, target: str) -> bool:
         # The `_target_` may stand in a list, which is the value of one key.
         chosen = any(is_among(whole, [key]) for whole in provenance.chosen - saved)
         return given.get(key) == target and (chosen or not saved)
 
     targets = classes.targets(to_dict(config)).items()
     classes.require_trust(
-        {key: target for key, target in targets if not is_users(key, target)},
+        {key: target for key, target in targets if not named_by_user(key, target)},
         paths.checkpoint or request.command.path,
         "trust=true",
     )

@@ -7,8 +7,8 @@ from typing import Any
 from wgan import UserError
 from wgan.config import classes
 from wgan.config.job import RunPaths
-from wgan.config.keywords import select_keywords, with_recursion
-from wgan.config.loss_choice import with_parents_values
+from wgan.config.keywords import select_keywords, with_recursive_key
+from wgan.config.loss_choice import with_inherited_defaults
 from wgan.config.provenance import Provenance
 from wgan.config.request import Request
 from wgan.config.schema import Config
@@ -17,7 +17,7 @@ from wgan.config.values import ABSENT, as_typed, flatten, key_of, with_absolute_
 
 # These keys describe one start on one machine, so a resume does not inherit them.
 NOT_INHERITED = ("parallel.name", "parallel.devices", "threads", "device", "resume", "trust")
-# A resume refuses to change keys that begin so: the weights would belong to another experiment.
+# A resume refuses to change a key with one of these prefixes: it would be another experiment.
 FIXED = (
     *("seed", "init", "model.", "loss.name", "loss._target_", "train.optimizer"),
     *("data.name", "data._target_", "data.size", "data.channels"),
@@ -106,9 +106,9 @@ def differences_from_files(request: Request, config: Config) -> list[str]:
     """Return a line for the log for each key whose saved value a new run would not get."""
     values = with_absolute_paths(request.values)
     with suppress(UserError):  # the command alone may not make a whole config
-        values = to_dict(fresh := with_recursion(parse(values), request.provenance))
+        values = to_dict(fresh := with_recursive_key(parse(values), request.provenance))
         if classes.targets(values) == classes.targets(to_dict(config)):  # so they have consent
-            fresh = with_parents_values(fresh, request.provenance)
+            fresh = with_inherited_defaults(fresh, request.provenance)
             values = to_dict(select_keywords(fresh, request.provenance))
     kept, now = flatten(to_dict(config)), flatten(values)
     # The probes and the data fill these in, so the files say nothing about them.

@@ -18,7 +18,8 @@ PASS_SIZE = 64  # at most, since one device runs them
 def with_own_statistics(ema: Adapter, live: Adapter, batches: Iterable[Batch]) -> Adapter:
     """Return a copy of `ema` whose running statistics are their means over `batches`.
 
-    Layers that are frozen in the `live` generator keep theirs. Without others, return `ema` itself.
+    A layer that is in eval mode in the `live` generator keeps its statistics. If no layer needs new
+    ones, return `ema` itself.
     """
     names = [
         name

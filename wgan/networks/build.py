@@ -10,7 +10,7 @@ from wgan import UserError
 from wgan.config import classes, schema
 from wgan.data.dataset import DataInfo
 from wgan.networks.adapter import Adapter
-from wgan.networks.first_pass import FirstPass
+from wgan.networks.first_pass import adapter_for
 
 ROLES = ("generator", "critic")
 Module = TypeVar("Module", bound=nn.Module)
@@ -72,5 +72,6 @@ def _adapted(
         if role == "generator":
             return Adapter(network, (model.latent_size,), data.shape, shipped=True)
         return Adapter(network, data.shape, (), shipped=True)
-    told = classes.accepted(classes.find(f"model.{role}", target), keywords_for(role, model, data))
-    return FirstPass(role, network, data.shape, told).adapter(*example(role, model, data, count))
+    make, offered = classes.find(f"model.{role}", target), keywords_for(role, model, data)
+    inputs = example(role, model, data, count)
+    return adapter_for(role, network, inputs, data.shape, classes.accepted(make, offered))

@@ -80,14 +80,14 @@ class ShapeSearch:
     count: int  # N
     takes: Shape
     images: Shape  # the data's C×H×W
-    told: Collection[str]  # the keywords that its class got. It was built to suit those.
+    keywords: Collection[str]  # of its class. A size that it was given cannot be the cause.
     problem: str  # the error's text, whose numbers are the likely sizes
 
     def batch_size(self) -> str | None:
         return batch_size_hint(lambda n: self.works((n, *self.takes)), self.problem, self.images)
 
     def latent_size(self) -> str | None:
-        if "latent_size" in self.told:
+        if "latent_size" in self.keywords:
             return None
         (now, *ones), numbers = self.takes, _numbers_in(self.problem)
         # If a label's code is joined to the latent, the error names the two sums.
@@ -98,8 +98,8 @@ class ShapeSearch:
         return None
 
     def image_size(self) -> str | None:
-        channels = [self.images[0], *(() if "channels" in self.told else (1, 3))]
-        sides = [self.images[1:], *((n, n) for n in USUAL_SIDES if "size" not in self.told)]
+        channels = [self.images[0], *(() if "channels" in self.keywords else (1, 3))]
+        sides = [self.images[1:], *((n, n) for n in USUAL_SIDES if "size" not in self.keywords)]
         for (height, width), depth in product(sides, channels):
             shape = depth, height, width
             given = shape if len(self.takes) == 3 else (math.prod(shape),)

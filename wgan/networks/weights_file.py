@@ -30,7 +30,7 @@ def read_weights(key: str, path: Path, own: Weights) -> Weights:
     names = {name.replace("_orig_mod.", ""): name for name in own}
     own = {plain: own[name] for plain, name in names.items()}
 
-    fitting = [prefix for prefix, group in groups.items() if not _misfits(group, own)]
+    fitting = [prefix for prefix, group in groups.items() if not _differences(group, own)]
     if len(fitting) > 1:
         raise UserError(
             f"{key}: {path} holds several state dicts that fit: {', '.join(fitting)}. "
@@ -38,7 +38,7 @@ def read_weights(key: str, path: Path, own: Weights) -> Weights:
         )
     if not fitting:
         closest = max(groups.values(), key=lambda group: len(group.keys() & own.keys()))
-        raise UserError(f"{key}: {path} does not fit. {' '.join(_misfits(closest, own))}")
+        raise UserError(f"{key}: {path} does not fit. {' '.join(_differences(closest, own))}")
     weights = groups[fitting[0]]
     for name, tensor in weights.items():
         if not tensor.isfinite().all() and own[name].isfinite().all():
@@ -67,7 +67,7 @@ def _tensors(key: str, path: Path) -> Weights:
     return found
 
 
-def _misfits(found: Weights, own: Weights) -> list[str]:
+def _differences(found: Weights, own: Weights) -> list[str]:
     """Return a sentence for each way in which `found` differs from `own`."""
     # Older versions of torch did not count BatchNorm's batches.
     lacking = [n for n in own if n not in found and not n.endswith("num_batches_tracked")]

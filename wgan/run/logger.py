@@ -64,12 +64,8 @@ class RunLogger(NullLogger):
             summary["versions"] = machine
         about = ", ".join(f"{name} {value}" for name, value in machine.items() if value)
         header = [f"Run folder: {self.folder.path}", *describe_recipe(self.config), about]
-        for line in (
-            *header,
-            describe(gan.config, gan.layout),
-            f"Data: {data.info.description}",
-            *notes,
-        ):
+        header += [describe(gan.config, gan.layout), f"Data: {data.info.description}"]
+        for line in header + notes:
             self.progress.log(line)
         self.evaluator: Evaluator | None = None
         if self.config.log.evaluate_every:

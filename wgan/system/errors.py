@@ -1,4 +1,4 @@
-"""Reports a failure: a known one in brief, one in the user's code by its lines, a bug in full."""
+"""Reports a failure. Only a bug in this package gets a whole traceback."""
 
 import os
 import signal

@@ -50,6 +50,11 @@ def global_state(devices: Sequence[torch.device] = ()) -> dict[str, object]:
     return {"Python": random.getstate(), "NumPy": numpy, "torch": of_torch}
 
 
+def generators_used(before: dict[str, object], devices: Sequence[torch.device] = ()) -> list[str]:
+    """Return which global generators have drawn since `global_state` returned `before`."""
+    return [name for name, state in global_state(devices).items() if state != before[name]]
+
+
 @contextmanager
 def globals_restored(devices: Sequence[torch.device] = ()) -> Iterator[None]:
     """Restore the global generators afterwards, so that the caller's draws are unaffected."""
