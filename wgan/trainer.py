@@ -192,6 +192,7 @@ class Trainer:
                 "collapsed": False,
                 "parallel": self.config.parallel.name,
                 "devices": self.gan.layout.count,
+                "sliced": self.gan.probe.sliced,
                 "data": self.data.info.description,
                 "channels": self.data.info.channels,
             }

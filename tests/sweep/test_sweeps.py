@@ -21,7 +21,7 @@ from tests.harness import (
     wait_until,
     write_images,
 )
-from wgan.cli.table import print_table
+from wgan.cli.table import number_text
 
 SCORED = ("log.evaluate_every=4", "log.evaluate_samples=20", "hydra.sweep.dir=sweep")
 
@@ -39,9 +39,9 @@ def test_a_sweep_goes_on_after_a_diverged_trial_and_is_ranked(wgan, mode):
     assert summary(diverged)["status"] == "diverged" and summary(finished[0])["parallel"] == mode
 
     header, *rows = (line.split() for line in table(wgan("rank", "sweep")))
-    assert header[:3] == ["run", "train.lr", "frechet_distance_train"]
+    assert header[:3] == ["rank", "train.lr", "frechet_distance_train"]
     finished.sort(key=lambda run: summary(run)["quality"]["frechet_distance_train"])
-    assert [row[0] for row in rows] == [*map(str, finished), str(diverged)]
+    assert [row[-2] for row in rows] == [*map(str, finished), str(diverged)]
     assert rows[-1][1] == "1000" and rows[-1][-1] == "diverged"
 
 
@@ -266,9 +266,8 @@ def test_the_sweep_flag_may_stand_between_overrides(wgan):
 
 def test_rank_takes_several_folders(wgan, train, refused):
     train(folder="a/0"), train("seed=1", folder="b/0")
-    result = wgan("rank", "a", "b", Path("a/0").resolve())
-    rows = [line.split()[:2] for line in result.output.partition("\n\n")[0].splitlines()]
-    assert rows == [["run", "count"], ["a/0,b/0", "2"]]
+    _, row = table(wgan("rank", "--all", "a", "b", Path("a/0").resolve()))
+    assert row.split() == ["1", "2", "0,1", "a/0,b/0", "finished"]
     result = wgan("rank", "a", "c")
     assert result.status == 0 and "a/0" in result.output and "no runs in c." in result.output
     refused("no runs in c, d", "rank", "c", "d")
@@ -295,7 +294,7 @@ def test_rank_shows_a_difference_that_no_override_names(wgan):
     saved = Path("sweep/0/.hydra/config.yaml")
     saved.write_text(saved.read_text().replace("settle: 0.5", "settle: 0.0"))
     rows = [line.split() for line in wgan("rank", "sweep").output.splitlines()]
-    assert rows[0] == ["run", "train.settle", "count", "seed", "status"]
+    assert rows[0] == ["rank", "train.settle", "seeds", "best", "run"]
     assert [row[1] for row in rows[1:3]] == ["0", "0.5"]
 
 
@@ -319,9 +318,9 @@ def test_rank_names_finished_runs_without_final_figures(wgan, train):
     ]
 
 
-def test_large_figures_have_no_exponent(capsys):
-    print_table([(0.09214, 4.2249, 7540.2, 9999.7, 10131.4)])
-    assert capsys.readouterr().out.split() == ["0.09214", "4.225", "7540", "10000", "10131"]
+def test_large_figures_have_no_exponent():
+    texts = map(number_text, (0.09214, 4.2249, 7540.2, 9999.7, 10131.4))
+    assert list(texts) == ["0.09214", "4.225", "7540", "10000", "10131"]
 
 
 def test_two_sweeps_in_one_second_get_two_folders(wgan, monkeypatch):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from wgan import UserError
-from wgan.cli.table import print_table
+from wgan.cli.table import as_text, number_text
 from wgan.config import classes, schema
 from wgan.config.schema import PHOTO_CHANNELS
 from wgan.data.dataset import Dataset
@@ -61,9 +61,10 @@ def main(
         print(json.dumps(metrics | standard | about, indent=2))
         return
     print(f"{evaluator.count:,} samples against {data.info.description}\n")
+    texts = {name: number_text(value) for name, value in metrics.items()}
     names = [name for name in evaluator.names if name in metrics]
-    rows = [(n, metrics[n], metrics[f"{n}_real"], metrics.get(f"{n}_error", "")) for n in names]
-    print_table([("", "samples", "real", "standard error"), *rows])
+    rows = [(n, texts[n], texts[f"{n}_real"], texts.get(f"{n}_error", "")) for n in names]
+    print(as_text([("", "samples", "real", "standard error"), *rows]))
     if standard:
         print(
             "\nFID {fid:.2f}, KID {kid:.5f} ± {kid_deviation:.5f} "

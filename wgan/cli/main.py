@@ -136,9 +136,16 @@ def _parser() -> argparse.ArgumentParser:
     rank.add_argument(
         "sweeps", metavar="SWEEP", type=Path, nargs="+", help="a folder with runs below it"
     )
+    rank.add_argument(
+        "--all", dest="everything", action="store_true", help="show every figure, key and run"
+    )
     forms = rank.add_mutually_exclusive_group()
-    for form in "json", "csv":
-        forms.add_argument(
-            f"--{form}", dest="form", action="store_const", const=form, help=f"print {form.upper()}"
-        )
+    for form, purpose in {
+        "markdown": "print the table as Markdown",
+        "latex": "print the table as a LaTeX tabular",
+        "json": "print everything as JSON",
+        "csv": "print everything as CSV",
+    }.items():
+        forms.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=purpose)
+    rank.set_defaults(form="text")
     return parser

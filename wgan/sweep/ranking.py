@@ -1,4 +1,4 @@
-"""Ranks runs by quality. Runs that differ only in their seed share a row."""
+"""Ranks runs by quality. Runs that differ only in their seed or their devices share a row."""
 
 import json
 import math
@@ -13,32 +13,37 @@ import yaml
 
 from wgan import UserError
 from wgan.config import flatten, parse, to_dict
-from wgan.config.source import require_shallow
 from wgan.config.validate import SHIPPED_LOSSES
 from wgan.config.values import key_of
 from wgan.run.files import RunFiles, Summary
+from wgan.sweep.settings import Settings, groups_of, read_yaml, settings_of, swept_keys
 
 # Runs are ranked by the first of these metrics that all of them have. The last one uses test
 # images, and is the only one in runs from before checkpoint format 4.
 CRITERIA = ("frechet_distance_train", "sliced_wasserstein", "frechet_distance")
-NOT_SETTINGS = ("seed", "resume", "trust")
-QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without it
+# Typing one of these keys sets the other.
+SYNONYMS = {
+    "parallel": "parallel.name",
+    "data": "data.name",
+    "loss": "loss.name",
+    "loss._target_": "loss.name",
+}
 
 
 @dataclass(frozen=True)
 class Run:
     folder: RunFiles
-    config: dict[str, Any]  # with dotted keys
+    config: Settings
+    settings: Settings  # the part of the config that says which experiment this is
+    groups: Settings  # the options of the groups that were typed
     typed: list[str]
     summary: Summary
 
     @classmethod
-    def read(cls, folder: RunFiles) -> "Run":
-        typed = [key_of(word) for word in folder.read_overrides()]
+    def read(cls, folder: RunFiles, swept: set[str]) -> "Run":
+        overrides = folder.read_overrides()
         try:
-            require_shallow(text := folder.config_file.read_bytes(), folder.config_file)
-            values = yaml.load(text, QUICK_YAML)
-            config = flatten(values)
+            config = flatten(values := read_yaml(folder.config_file))
             summary = {"status": "unfinished"} | (folder.read_summary() or {})
         except (ValueError, TypeError, AttributeError, RecursionError, yaml.YAMLError) as error:
             raise UserError(
@@ -49,7 +54,9 @@ class Run:
             config = flatten(to_dict(parse(values)))  # this adds the keys that older runs lack
         if str(config.get("loss._target_")).startswith(SHIPPED_LOSSES):
             config["loss._target_"] = None  # `loss.name` says the same, and more briefly
-        return cls(folder, config, typed, summary)
+        settings, groups = settings_of(config, summary, swept), groups_of(config, overrides)
+        typed = [SYNONYMS.get(key, key) for key in map(key_of, overrides)]
+        return cls(folder, config, settings, groups, [*typed, *groups], summary)
 
     @property
     def quality(self) -> dict[str, float]:
@@ -69,7 +76,7 @@ class Metric(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """Runs that differ only in their seed, and that have the same status."""
+    """Runs with the same settings and the same status."""
 
     runs: list[Run]
     _metrics: dict[str, Metric | None] = field(default_factory=dict)
@@ -104,6 +111,13 @@ class Row:
             return False
         return abs(mine.mean - theirs.mean) <= 2 * math.hypot(mine.error, theirs.error)
 
+    def best(self, name: str | None) -> Run:
+        return min(self.runs, key=lambda r: (not r.is_good, r.quality.get(name or "", math.inf)))
+
+    @property
+    def seeds(self) -> list[Any]:
+        return [run.config.get("seed") for run in self.runs]
+
     @property
     def status(self) -> str:
         status, collapsed = (
@@ -119,6 +133,11 @@ class Row:
         )
 
 
+def read(folders: Sequence[RunFiles]) -> list[Run]:
+    swept = swept_keys(folder.path for folder in folders)
+    return [Run.read(folder, swept) for folder in folders]
+
+
 def criterion(runs: Sequence[Run]) -> str | None:
     scored = [run.quality for run in runs if run.quality]
     counts = {name: sum(name in quality for quality in scored) for name in CRITERIA}
@@ -129,8 +148,7 @@ def rows(runs: Sequence[Run]) -> list[Row]:
     """Group the runs into rows, best first. Unfinished and collapsed runs come last."""
     alike: dict[str, list[Run]] = {}
     for run in runs:
-        settings = {key: value for key, value in run.config.items() if key not in NOT_SETTINGS}
-        same = [settings, run.summary["status"], run.summary.get("data")]
+        same = [run.settings, run.summary["status"], run.summary.get("data")]
         alike.setdefault(json.dumps(same, sort_keys=True, default=str), []).append(run)
     name = criterion(runs) or ""
 
@@ -145,15 +163,15 @@ def rows(runs: Sequence[Run]) -> list[Row]:
     return sorted(map(Row, alike.values()), key=place)
 
 
-def varied(runs: Sequence[Run]) -> list[str]:
-    """Return every key that differs between the runs, starting with the typed ones."""
-    typed = [key for run in runs for word in run.typed for key in (word, f"{word}.name")]
-    keys = dict.fromkeys([*typed, *(key for run in runs for key in run.config)])
+def ties(rows: Sequence[Row], name: str | None) -> list[list[int]]:
+    """For each row, return the ranks of the rows that it ties with. The first row has rank 1."""
     return [
-        key
-        for key in keys
-        if key not in NOT_SETTINGS
-        and any(run.config.get(key) != runs[0].config.get(key) for run in runs)
+        [
+            n
+            for n, other in enumerate(rows, 1)
+            if name and other is not row and row.ties_with(other, name)
+        ]
+        for row in rows
     ]
 
 
@@ -172,11 +190,11 @@ def comparable(runs: Sequence[Run]) -> bool:
 
 def best_run(sweep: Path) -> tuple[RunFiles, str]:
     """Return the best run of the best row, and the metric that decided."""
-    runs = [run for run in map(Run.read, RunFiles.below(sweep)) if run.is_good]
+    runs = [run for run in read(RunFiles.below(sweep)) if run.is_good]
     if not (name := criterion(runs)) or not comparable(runs):
         why = "their metrics do not compare" if name else "none has finished with quality metrics"
         raise UserError(
             f"no run in {sweep} is the best, since {why}. "
             f"Give one of the runs in {sweep}, which `wgan rank` lists."
         )
-    return min(rows(runs)[0].runs, key=lambda run: run.quality.get(name, math.inf)).folder, name
+    return rows(runs)[0].best(name).folder, name
