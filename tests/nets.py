@@ -40,6 +40,19 @@ class Noisy(Generator):
         return super().forward(z + 0.1 * torch.randn_like(z))
 
 
+class Memoriser(nn.Module):
+    """Returns the images of set.npy, and every other one as its mirror image."""
+
+    def __init__(self):
+        super().__init__()
+        images = torch.from_numpy(np.load("set.npy")) / 255
+        images[::2] = images[::2].flip(3)
+        self.images = nn.Parameter(images)
+
+    def forward(self, z):
+        return self.images[z[:, : len(self.images)].argmax(1)]
+
+
 class Viewing(nn.Module):
     def __init__(self, latent_size):
         super().__init__()

@@ -9,6 +9,8 @@ import torch
 from torch.nn import functional as F
 
 from tests.harness import (
+    TRAIN,
+    arguments,
     config_of,
     curve,
     gap,
@@ -33,7 +35,7 @@ def evaluator():
     """It knows only the first 3,000 digits, so that `UNSEEN` are a perfect generator's."""
     data = replace(subset(), images=subset().images[:3000])
     return Evaluator(
-        data, config_of(f"log.evaluate_samples={COUNT}").log, False, torch.device("cpu")
+        data, config_of(f"log.evaluate_samples={COUNT}").log, False, False, torch.device("cpu")
     )
 
 
@@ -58,7 +60,7 @@ def test_known_frechet_distances():
 def test_new_digits_score_as_real_ones():
     real = evaluator().features.real
     assert perfect()["frechet_distance"] < 2 * real["frechet_distance"]
-    assert perfect()["copy_share"] < 0.01 and real["copy_share"] < 0.01
+    assert perfect()["copy_share"] < 0.01 and evaluator()._real_in_pixels["copy_share"] < 0.01
     assert min(perfect()["precision"], perfect()["recall"], real["confident_share"]) > 0.8
 
 
@@ -134,7 +136,7 @@ def test_a_lost_best_checkpoint_is_replaced_by_the_next(train, damage):
 
 def test_no_choice_depends_on_the_test_images():
     data = replace(evaluator().data, held_out=255 - evaluator().data.held_out)
-    other = Evaluator(data, evaluator().log, False, torch.device("cpu"))
+    other = Evaluator(data, evaluator().log, False, False, torch.device("cpu"))
     found = other.metrics(UNSEEN[:COUNT])
     assert found[other.criterion] == perfect()[other.criterion]
     assert found["frechet_distance"] > 10 * perfect()["frechet_distance"]
@@ -186,7 +188,8 @@ def test_other_data_has_a_curve_and_a_best_checkpoint_without_the_extra(train, w
     best = torch.load(run / "checkpoints" / "best.pt", weights_only=True)["iteration"]
     assert len(distances) == 4 and best == min(distances, key=lambda point: point[1])[0]
     assert set(summary(run)["quality"]) == {
-        f"sliced_wasserstein{end}" for end in ("", "_real", "_error")
+        *(f"sliced_wasserstein{end}" for end in ("", "_real", "_error")),
+        *("copy_share", "copy_share_real"),
     }
     assert "[pretrained]" in wgan("evaluate", run).output
 
@@ -224,3 +227,11 @@ def test_other_data_is_scored_at_the_end_by_the_feature_model(train):
         .keys()
         .isdisjoint(["recall"])
     )
+
+
+def test_a_failed_download_is_one_short_line(start, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1"), monkeypatch.setenv("HF_HOME", "empty")
+    write_images("images")
+    output = start(*TRAIN, *arguments(*OTHER_DATA, "log.feature_model=a/model")).succeed()
+    (line,) = (line for line in output.splitlines() if "a/model" in line)
+    assert "cannot be downloaded" in line and len(line) <= 120

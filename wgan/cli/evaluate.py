@@ -10,13 +10,16 @@ from wgan.config.schema import PHOTO_CHANNELS
 from wgan.data.dataset import Dataset
 from wgan.data.load import HeldOutError, load_data
 from wgan.metrics import fid as inception
+from wgan.metrics.copying import Matches
 from wgan.metrics.evaluator import Evaluator, Unavailable
 from wgan.model import Model
+from wgan.run.pictures import pairs, to_png
 from wgan.saved import open_model
-from wgan.system import console
+from wgan.system import console, files
 from wgan.system.process import choose_products, configure_for_use
 
 MAX_SAMPLES = 10**6
+PAIRS = 36
 
 
 def main(
@@ -29,7 +32,10 @@ def main(
     count: int | None,
     fid: bool,
     fid_weights: Path | None,
+    nearest: Path | None,
 ) -> None:
+    if nearest and nearest.suffix.lower() != ".png":
+        raise UserError(f"--nearest must end in .png: {nearest}")
     if count is not None and not 10 <= count <= MAX_SAMPLES:
         raise UserError(f"--count must be at least 10 and at most {MAX_SAMPLES:,}, not {count}.")
     configure_for_use()
@@ -49,9 +55,12 @@ def main(
         standard = inception.fid_and_kid(model, data, count or inception.SAMPLES, fid_weights)
     try:
         log = log.replace(evaluate_samples=count or log.evaluate_samples)
-        evaluator = Evaluator(data, log, bool(model.classes), model.weight.device)
+        flip = "flip" in saved["config"]["train"].get("augment", ())
+        evaluator = Evaluator(data, log, bool(model.classes), flip, model.weight.device)
     except Unavailable as cause:
         raise UserError(f"quality cannot be measured: {cause}.") from None
+    if nearest:
+        _draw_nearest(nearest, evaluator.match(evaluator.samples(model)))
     metrics = evaluator.score(model, final=True)
     if evaluator.missing:
         console.err.info(evaluator.missing)
@@ -70,6 +79,15 @@ def main(
             "\nFID {fid:.2f}, KID {kid:.5f} ± {kid_deviation:.5f} "
             "({fid_samples:,} samples, {fid_real_images:,} training images)".format(**standard)
         )
+
+
+def _draw_nearest(path: Path, matches: Matches) -> None:
+    closest = matches.distances.argsort(stable=True)[:PAIRS]
+    files.replace(path, to_png(pairs(matches.samples[closest], matches.nearest[closest])))
+    console.err.info(
+        f"Wrote {path}: the closest {len(closest)} of {len(matches.samples)} samples, "
+        "each to the left of its nearest training image."
+    )
 
 
 def _data(model: Model, source: schema.DataConfig, root: str | None) -> Dataset:

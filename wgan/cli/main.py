@@ -128,6 +128,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="for those: Inception's weights, in place of a download",
     )
+    evaluate.add_argument(
+        "--nearest",
+        type=Path,
+        metavar="FILE.png",
+        help="also draw samples beside their nearest training images",
+    )
 
     export = on_a_run("export", "write the generator for use without this package")
     export.add_argument("--out", type=Path, required=True, help="a .pt2 or .onnx file")

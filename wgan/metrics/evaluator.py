@@ -11,7 +11,7 @@ from wgan.config.schema import PHOTO_CHANNELS, PUBLISHED_SETS, LogConfig
 from wgan.data.dataset import Dataset
 from wgan.data.levels import to_levels, to_unit
 from wgan.data.mnist import SUBSET
-from wgan.metrics import formulas
+from wgan.metrics import copying, formulas
 from wgan.metrics.classifier import load_classifier
 from wgan.metrics.pretrained import PretrainedFeatures, Unavailable
 from wgan.metrics.sliced_wasserstein import SlicedWasserstein
@@ -21,11 +21,11 @@ __all__ = ["Evaluator", "Unavailable"]
 
 Metrics = dict[str, float]
 
-# These caps keep an evaluation short. The cost of the last two metrics is quadratic.
+# These caps keep an evaluation short.
 PATCH_SAMPLES = 1024
 PRETRAINED_SAMPLES = 1000
-NEIGHBOUR_SAMPLES = 5000
-COPY_SAMPLES = 500
+NEIGHBOUR_SAMPLES = 5000  # the cost of precision and recall is quadratic
+COPY_SAMPLES = 500  # each is compared with all training images
 MIN_IMAGES = 2 * (formulas.NEIGHBOUR + 1)
 
 
@@ -37,19 +37,23 @@ class Evaluator:
     """
 
     def __init__(
-        self, data: Dataset, log: LogConfig, conditional: bool, device: torch.device
+        self, data: Dataset, log: LogConfig, conditional: bool, flip: bool, device: torch.device
     ) -> None:
+        """`flip` says that the model was trained on mirror images too."""
         if len(data.images) < MIN_IMAGES:
             raise Unavailable(f"it takes at least {MIN_IMAGES} images")
         self.data, self.log, self.conditional, self.device = data, log, conditional, device
+        self.flip = flip
         self.digits = data.info.source in ("mnist", SUBSET)
         # This metric chooses best.pt. It never uses the test images, which give the reported score.
         self.criterion = "frechet_distance_train" if self.digits else "sliced_wasserstein"
         self.are_photos = data.info.channels in PHOTO_CHANNELS
         self.missing: str | None = None  # why there are no metrics in pretrained features
         most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
-        self.random = np.random.default_rng(0)
-        order = self.random.permutation(len(data.images))
+        self.copy_count = min(COPY_SAMPLES, max(100, log.evaluate_samples // 20))
+        random = np.random.default_rng(0)
+        order = random.permutation(len(data.images))
+        self.test_order = random.permutation(0 if data.held_out is None else len(data.held_out))
         # Scoring as many training images as samples shows what a perfect generator would get.
         self.others, real_samples = np.array_split(order, 2)
         self.patch_count = min(most, PATCH_SAMPLES, len(real_samples))
@@ -71,17 +75,21 @@ class Evaluator:
     def names(self) -> list[str]:
         """The names of the metrics for this data, starting with the one that chooses best.pt."""
         distances = ["frechet_distance_train", "frechet_distance", "sliced_wasserstein"]
-        shares = ["precision", "recall", "copy_share"]
         if not self.digits:
-            in_features = [*distances[:2], "kernel_distance", *shares]
-            return [*self.patches, *(in_features if self.are_photos else [])]
+            in_features = [*distances[:2], "kernel_distance", "precision", "recall"]
+            return [*self.curves, *(in_features if self.are_photos else [])]
         return [
             *distances,
-            *shares,
+            *("precision", "recall", "copy_share"),
             "confident_share",
             "rarest_share",
             *(["label_agreement"] if self.conditional else []),
         ]
+
+    @property
+    def curves(self) -> list[str]:
+        """The names of the metrics that every evaluation has, and not only a final one."""
+        return self.names if self.digits else [*self.patches, "copy_share"]
 
     def score(self, model: Model, final: bool = False) -> Metrics:
         """Return each metric, and as `NAME_real` its value for real images.
@@ -89,17 +97,25 @@ class Evaluator:
         If `final`, each distance also gets its standard error, `NAME_error`. The latents are the
         same every time.
         """
-        samples = model.stream(self.count, 0, self.labels)
-        images = torch.cat([to_levels(batch, self.dtype) for batch in samples])
-        found = self.metrics(images, final)
-        real = self._real_patches | (
+        found = self.metrics(self.samples(model), final)
+        real = self._real_in_pixels | (
             self.features.real if "precision" in found and self.features else {}
         )
         return found | {f"{name}_real": real[name] for name in found if name in real}
 
+    def samples(self, model: Model) -> Tensor:
+        batches = model.stream(self.count, 0, self.labels)
+        return torch.cat([to_levels(batch, self.dtype) for batch in batches])
+
+    def match(self, images: Tensor, own: np.ndarray | None = None) -> copying.Matches:
+        """Find the nearest training images of the first `copy_count` of `images`."""
+        samples = images[: self.copy_count]
+        return copying.match(samples, self.data.images, self.flip, self.device, own)
+
     def metrics(self, images: Tensor, final: bool = False) -> Metrics:
         """Compute the metrics of images N×C×H×W that have the data's dtype."""
         found = self._patch_distances(images[: self.patch_count], final)
+        found["copy_share"] = self.match(images).copy_share
         if (self.digits or final) and self.features:
             found |= self.features.metrics(images, final)
         return found
@@ -120,8 +136,15 @@ class Evaluator:
         return _FeatureMetrics(network.to(self.device), self)
 
     @cached_property
-    def _real_patches(self) -> Metrics:
-        return self._patch_distances(self.images(self.real_samples[: self.patch_count]), False)
+    def _real_in_pixels(self) -> Metrics:
+        found = self._patch_distances(self.images(self.real_samples[: self.patch_count]), False)
+        if self.data.held_out is None:
+            own = self.others[: self.copy_count]
+            matches = self.match(self.images(own), own)
+        else:
+            unseen = self.data.held_out[self.test_order[: self.copy_count]]
+            matches = self.match(torch.from_numpy(unseen))
+        return found | {"copy_share": matches.copy_share}
 
     def _patch_distances(self, images: Tensor, final: bool) -> Metrics:
         found: Metrics = {}
@@ -145,12 +168,10 @@ class _FeatureMetrics:
         self.network, self.evaluator, data = network, evaluator, evaluator.data
         most = evaluator.log.evaluate_samples
         self.most = most if evaluator.digits else min(most, PRETRAINED_SAMPLES)
-        self.copies = min(COPY_SAMPLES, max(100, most // 20))  # each is compared with all images
-        own, labels = evaluator.others[: self.most], None
         if data.held_out is None:
-            reference = evaluator.images(own)
+            reference, labels = evaluator.images(evaluator.others[: self.most]), None
         else:
-            chosen = evaluator.random.permutation(len(data.held_out))[: self.most]
+            chosen = evaluator.test_order[: self.most]
             reference = torch.from_numpy(data.held_out[chosen])
             labels = evaluator.labels_of(data.held_out_labels, chosen)
         self.reference, logits = self._extract(reference)
@@ -160,17 +181,15 @@ class _FeatureMetrics:
         self.real["frechet_distance_train"] = self.real["frechet_distance"]
         # Use the reference here: the classifier knows the training images, and they are all copies.
         self.real |= {} if logits is None else formulas.class_metrics(logits, labels)
-        itself = own[: self.copies] if data.held_out is None else None
-        self.real["copy_share"] = formulas.copy_share(reference[: self.copies], data.images, itself)
 
     def metrics(self, images: Tensor, final: bool) -> Metrics:
         features, logits = self._extract(images[: self.most])
         found = self._against_reference(features, final)
         to_training = partial(formulas.frechet_distance, self.training)
         found |= _distance("frechet_distance_train", to_training, features, final)
-        found |= {} if logits is None else formulas.class_metrics(logits, self.evaluator.labels)
-        copies = formulas.copy_share(images[: self.copies], self.evaluator.data.images)
-        return found | {"copy_share": copies}
+        if logits is not None:
+            found |= formulas.class_metrics(logits, self.evaluator.labels)
+        return found
 
     def _against_reference(self, features: Tensor, final: bool) -> Metrics:
         distances = {"frechet_distance": formulas.frechet_distance}

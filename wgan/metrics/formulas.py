@@ -1,4 +1,4 @@
-"""The formulas of the quality metrics. Features are N×F, and images N×C×H×W of 8 or 16 bits."""
+"""The formulas of the quality metrics. Features are N×F."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wgan.data.levels import to_unit
-
 NEIGHBOUR = 3
 CONFIDENT = 0.9
-COPY_RATIO = 3
-SAME_PIXELS = 2 / 255
 CHUNK = 1000
 JACKKNIFE_GROUPS = 10
 
@@ -68,24 +64,3 @@ def class_metrics(logits: Tensor, labels: Tensor | None) -> dict[str, float]:
         "rarest_share": seen.bincount(minlength=logits.shape[1]).min(),
     } | ({} if labels is None else {"label_agreement": (seen == labels).sum()})
     return {name: int(count) / len(logits) for name, count in counts.items()}
-
-
-def copy_share(images: Tensor, training: np.ndarray, own: np.ndarray | None = None) -> float:
-    """Return the share of `images` that copy a training image.
-
-    A copy is three times closer to one training image than to any other, or nearly equal to one.
-    `own` has each image's own index in `training`, which is then skipped.
-    """
-    queries = to_unit(images.flatten(1))
-    best = torch.full((len(queries), 2), torch.inf)
-    step = max(1, min(CHUNK, 2**24 // queries.shape[1]))
-    for start in range(0, len(training), step):
-        part = to_unit(torch.from_numpy(training[start : start + step]).flatten(1))
-        distances = torch.cdist(queries, part)
-        if own is not None:
-            itself = torch.from_numpy(own - start)[:, None] == torch.arange(len(part))
-            distances[itself] = torch.inf
-        best = torch.cat([best, distances], 1).topk(2, largest=False).values
-    first, second = best.T
-    copies = (first * COPY_RATIO < second) | (first < SAME_PIXELS * queries.shape[1] ** 0.5)
-    return int(copies.sum()) / len(images)

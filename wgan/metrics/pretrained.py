@@ -20,23 +20,19 @@ class PretrainedFeatures(nn.Module):
         super().__init__()
         try:
             import transformers
-            from huggingface_hub import snapshot_download  # which transformers depends on
         except ImportError:
             raise Unavailable(
                 'they need the extra: pip install ".[pretrained]" in the clone'
             ) from None
         transformers.logging.disable_progress_bar()
         transformers.logging.set_verbosity_error()
-        advice = "It takes a DINOv2 model's folder, or its name and a connection to Hugging Face"
+        folder = name if Path(name).is_dir() else _download(name)
+        advice = "It takes a DINOv2 model's name or folder"
         try:
-            # A saved config chooses the name, so nothing but weights may be loaded from it.
-            # Given a name without safetensors, transformers would ask the Hub to convert it.
-            files = ["config.json", "model*.safetensors*"]
-            folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files)
             model, found = transformers.Dinov2Model.from_pretrained(
                 folder, use_safetensors=True, output_loading_info=True
             )
-        except Exception as error:  # the Hub's client and the readers raise many kinds
+        except Exception as error:  # the readers raise many kinds
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(
                 f"log.feature_model={name} cannot be loaded ({cause}). {advice}"
@@ -49,3 +45,17 @@ class PretrainedFeatures(nn.Module):
         images = F.interpolate(images, SIDE, mode="bicubic", antialias=True).expand(-1, 3, -1, -1)
         mean, std = (images.new_tensor(v)[:, None, None] for v in (IMAGENET_MEAN, IMAGENET_STD))
         return self.model(pixel_values=(images - mean) / std).pooler_output, None
+
+
+def _download(name: str) -> str:
+    """Return the folder of a model from the Hugging Face Hub.
+
+    A saved config chooses the name, so only weights are fetched. Given a name without safetensors,
+    transformers itself would ask the Hub to convert it.
+    """
+    from huggingface_hub import snapshot_download  # which transformers depends on
+
+    try:
+        return snapshot_download(name, allow_patterns=["config.json", "model*.safetensors*"])
+    except Exception:  # the Hub's client raises many kinds, with messages of several lines
+        raise Unavailable(f"{name} cannot be downloaded. Check the name and the network") from None

@@ -19,6 +19,7 @@ TITLES = {
     "frechet_distance": "Fréchet distance",
     "sliced_wasserstein": "sliced Wasserstein distance",
 }
+MANY_COPIES = 0.05  # the log reports a copy share that is this far above that of real images
 
 
 class Schedule(NamedTuple):
@@ -57,6 +58,9 @@ def record(
     if (test := "sliced_wasserstein_test") in new:
         scores = f"{quality[test]:.2f} (training images: {quality[f'{test}_real']:.2f})"
         say(f"HELD OUT {step}: {TITLES['sliced_wasserstein']} {scores}")
+    if "copy_share" in new and new["copy_share"] > quality["copy_share_real"] + MANY_COPIES:
+        share, real = new["copy_share"], quality["copy_share_real"]
+        say(f"COPIES {step}: {share:.0%} of samples are copies (real images: {real:.0%})")
 
 
 def current_metrics(summary: Summary) -> dict[str, float]:

@@ -91,8 +91,7 @@ class RunLogger(NullLogger):
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
         metrics = self.evaluator.names if self.evaluator else []
-        all_have_curves = self.evaluator and self.evaluator.digits
-        self.events.overview(step, metrics if all_have_curves else metrics[:1])
+        self.events.overview(step, self.evaluator.curves if self.evaluator else [])
         scalars = [*(f"quality/{name}" for name in metrics), "cost/D", "cost/G"]
         self.events.trial(step, *self._hparams(), scalars)
         if config.log.sample_every and not (done and paths.in_place):
@@ -206,7 +205,8 @@ class RunLogger(NullLogger):
 
     def _evaluator(self, samples: int) -> Evaluator:
         log = self.config.log.replace(evaluate_samples=samples)
-        return Evaluator(self.data, log, self.config.model.conditional, self.gan.layout.device)
+        conditional, flip = self.config.model.conditional, "flip" in self.config.train.augment
+        return Evaluator(self.data, log, conditional, flip, self.gan.layout.device)
 
     def _checkpoint(self) -> Checkpoint:
         about = {"config": to_dict(self.config), "summary": self.summary}

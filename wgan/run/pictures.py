@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from wgan.config.schema import PHOTO_CHANNELS
 from wgan.data.levels import to_levels
@@ -41,6 +42,12 @@ def grid(batches: Iterable[Tensor], count: int, rows: int | None = None) -> np.n
         top, left = row * down + GAP, column * across + GAP
         canvas[top : top + height, left : left + width] = image
     return _viewable(canvas)
+
+
+def pairs(left: Tensor, right: Tensor) -> np.ndarray:
+    """Arrange images as a grid of pairs, each in a white frame."""
+    both = torch.cat([F.pad(left, (0, GAP), value=1), right], 3)
+    return grid([F.pad(both, (GAP,) * 4, value=1)], len(both))
 
 
 def panel_counts(channels: int) -> tuple[int, int]:
