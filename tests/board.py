@@ -29,9 +29,9 @@ class Board:
         return settings, [info["name"]["tag"] for info in answer.get("metricInfos", [])]
 
     def overview(self):
-        """The Custom Scalars tab's charts by their title: each has its tags' patterns."""
+        """The Custom Scalars tab's charts by their title: each has a `margin` or a `multiline`."""
         categories = self._ask("custom_scalars/layout").get("category", [])
-        return {c["title"]: c["multiline"]["tag"] for each in categories for c in each["chart"]}
+        return {c["title"]: c for each in categories for c in each["chart"]}
 
     def _ask(self, path, body=None):
         url = f"http://127.0.0.1:{self.port}/data/plugin/{path}"

@@ -106,14 +106,20 @@ def test_the_real_tensorboard_has_the_overview(train, tensorboard):
     train("log.evaluate_every=2", "log.evaluate_samples=20", folder="logs/run")
     board = tensorboard("logs")
     charts = wait_until(board.overview)
-    assert list(charts)[:3] == ["D cost", "G cost", "frechet_distance_train"]
-    tags = [tag for tag in events("logs/run") if tag.startswith("quality/")]
-    for name, (pattern,) in list(charts.items())[2:]:
-        assert [tag for tag in tags if re.match(pattern, tag)] == [
-            f"quality/{name}",
-            f"quality/{name}_real",
-        ]
-    assert len(tags) == 2 * (len(charts) - 2)
+    assert charts.pop("D cost")["multiline"]["tag"] == ["^cost/D$"] and charts.pop("G cost")
+    assert {"recall: higher is better", "frechet_distance: lower is better"} < charts.keys()
+    counts, *margins = (chart["margin"]["series"][0] for chart in charts.values())
+    assert all(margin["lower"] == f"{margin['value']}_real" for margin in margins)
+    drawn = {tag for margin in margins for tag in margin.values()}
+    assert drawn == {tag for tag in events("logs/run") if tag.startswith("quality/")}
+    assert curve("logs/run", counts["value"]) == [(2, 20), (4, 20)]
+
+
+def test_a_sweeps_trials_do_not_shade_each_other(wgan, tensorboard):
+    scored = "log.evaluate_every=4", "log.evaluate_samples=20"
+    assert wgan("train", *arguments("-m", "seed=0,1", *scored, "hydra.sweep.dir=logs")).status == 0
+    chart = wait_until(tensorboard("logs").overview)["recall: higher is better"]
+    assert set(chart["margin"]["series"][0].values()) == {"quality/recall"}
 
 
 def test_by_default_a_short_run_gets_a_curve_and_ends_with_all_samples(train, wgan):

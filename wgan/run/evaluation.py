@@ -11,6 +11,7 @@ from wgan.config import Config
 from wgan.metrics.evaluator import Evaluator
 from wgan.model import Model
 from wgan.networks.build import copy_of
+from wgan.run.dashboard import SAMPLES_TAG
 from wgan.run.events import Events
 from wgan.run.files import Summary
 from wgan.run.folder import RunFolder, read_checkpoint
@@ -38,9 +39,13 @@ def schedule(config: Config) -> Schedule:
 
 
 def record(
-    quality: dict[str, float], summary: Summary, events: Events, say: Callable[[str], None]
+    quality: dict[str, float],
+    samples: int,
+    summary: Summary,
+    events: Events,
+    say: Callable[[str], None],
 ) -> None:
-    """Add metrics to the summary, TensorBoard and the log.
+    """Add the metrics of this many samples to the summary, TensorBoard and the log.
 
     A metric that is already recorded for this iteration keeps its value.
     """
@@ -50,7 +55,8 @@ def record(
     new = {
         name: v for name, v in quality.items() if name not in known and not name.endswith("_error")
     }
-    events.scalars(step, {f"quality/{name}": value for name, value in new.items()})
+    count = {} if known else {SAMPLES_TAG: samples}
+    events.scalars(step, {f"quality/{name}": value for name, value in new.items()} | count)
     if name := next((name for name in TITLES if name in new), None):
         error = f" ± {quality[f'{name}_error']:.2f}" if f"{name}_error" in quality else ""
         real = quality[f"{name}_real"]

@@ -24,6 +24,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard import summary
 
 from wgan import UserError
+from wgan.run import dashboard
 from wgan.system.files import writing
 
 # SECONDS.MICROSECONDS.HOST. Other programs write SECONDS.HOST.PID.N, where HOST may be digits too.
@@ -57,11 +58,8 @@ class Events:
     def histogram(self, step: int, tag: str, values: np.ndarray) -> None:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
-    def overview(self, step: int, metrics: Sequence[str]) -> None:
-        """Lay out the Custom Scalars tab: the costs, and each metric with its `_real` line."""
-        charts = {f"{role} cost": ["Multiline", [f"^cost/{role}$"]] for role in "DG"}
-        charts |= {name: ["Multiline", [f"^quality/{name}(_real)?$"]] for name in metrics}
-        self._write(step=step, summary=summary.custom_scalars({"Overview": charts}))
+    def overview(self, step: int, metrics: Sequence[str], shaded: bool) -> None:
+        self._write(step=step, summary=summary.custom_scalars(dashboard.layout(metrics, shaded)))
 
     def trial(
         self,

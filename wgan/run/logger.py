@@ -91,7 +91,8 @@ class RunLogger(NullLogger):
         self.events.text(step, "config", f"```\n{as_yaml(config)}```")
         self.events.text(step, "data", "\n\n".join([self.data.info.description, *self.data.notes]))
         metrics = self.evaluator.names if self.evaluator else []
-        self.events.overview(step, self.evaluator.curves if self.evaluator else [])
+        curves = self.evaluator.curves if self.evaluator else []
+        self.events.overview(step, curves, shaded=not self.job.swept)
         scalars = [*(f"quality/{name}" for name in metrics), "cost/D", "cost/G"]
         self.events.trial(step, *self._hparams(), scalars)
         if config.log.sample_every and not (done and paths.in_place):
@@ -124,7 +125,7 @@ class RunLogger(NullLogger):
         if self.evaluator:
             metrics = self.evaluator.score(model := self.gan.model())
             if self.summary["status"] != "finished":  # `evaluate_final` logs the last iteration's
-                evaluation.record(metrics, self.summary, self.events, self.progress.log)
+                self._record(metrics, self.evaluator.count)
             if self.best.is_beaten_by(metrics, model):
                 self.folder.save_best(self._checkpoint())
 
@@ -154,7 +155,7 @@ class RunLogger(NullLogger):
                 return
             self.open()
         if metrics:
-            evaluation.record(metrics, self.summary, self.events, self.progress.log)
+            self._record(metrics, evaluator.count)
         if self.summary != self.saved_summary:
             self.save_checkpoint()
 
@@ -202,6 +203,9 @@ class RunLogger(NullLogger):
             gan.graph.obstacle if gan.graph else graph_obstacle(gan.config, gan.probe, gan.layout)
         )
         return f"The run is slower without a graph, since {cause}"
+
+    def _record(self, metrics: dict[str, float], samples: int) -> None:
+        evaluation.record(metrics, samples, self.summary, self.events, self.progress.log)
 
     def _evaluator(self, samples: int) -> Evaluator:
         log = self.config.log.replace(evaluate_samples=samples)
