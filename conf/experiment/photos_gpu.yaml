@@ -17,6 +17,9 @@ train:
   lr: 1.0e-3
   generator_lr_factor: 1.0
   weight_decay: 0.1
+  decay: 0.8
+  settle: 0.5
+  average_span: 0.15
 loss:
   penalty_weight: 0.5
 log:

@@ -91,6 +91,21 @@ def test_measurements_get_no_colour_augmentation_unasked(images, words, expected
     assert list(Trainer(job_of(*SMALL, *words)).config.train.augment) == expected
 
 
+@pytest.mark.parametrize(
+    ("count", "words", "expected"),
+    [
+        (20_000, "train.iterations=3600", []),
+        (19_999, "train.iterations=3600", ["color", "shift"]),
+        (20_000, "train.iterations=4000", ["color", "shift"]),
+        (20_000, "train.augment=[flip,shift]", ["flip", "shift"]),
+    ],
+)
+def test_a_short_run_on_a_large_set_is_not_augmented_unasked(count, words, expected):
+    np.savez("a.npz", np.resize(pictures(), (count, *pictures().shape[1:])))
+    job = job_of(*SMALL, "train.batch_size=64", "train.critic_steps=1", words)
+    assert list(Trainer(job).config.train.augment) == expected
+
+
 @pytest.fixture
 def graded(train):
     np.savez("a.npz", images=pictures(), labels=np.resize([2, -1, 10], 12))

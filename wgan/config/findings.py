@@ -8,6 +8,8 @@ from wgan.config.job import Job
 from wgan.config.schema import Config, DataConfig, ModelConfig, ParallelConfig, TrainConfig
 
 Range = tuple[float, float]
+LARGE_SET = 20_000
+FEW_EPOCHS = 12
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class DataResult:
 
     range: Range | tuple[Range, ...] | None = None  # the `data.range` that gives these pixels
     is_photo: bool = True  # grey or colour pictures, and not measurements
+    count: int = 0  # of training images
 
 
 @dataclass(frozen=True)
@@ -82,20 +85,22 @@ def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[
 
 
 def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[str]]:
-    """Leave `color` out of a new run's default augmentation if the data are measurements.
+    """Leave the kinds that would only do harm out of a new run's default augmentation.
 
-    It hides an image's level and contrast from the critic, and measurements need those.
+    `color` and `shift` slow a critic down that is in no danger of memorising. `color` also hides an
+    image's level and contrast from the critic, and measurements need those.
     """
     train = job.config.train
-    if (
-        found.is_photo
-        or job.saved
-        or "train.augment" in job.explicit
-        or "color" not in train.augment
-    ):
+    epochs = train.iterations * train.critic_steps * train.batch_size / max(found.count, 1)
+    if found.count >= LARGE_SET and epochs <= FEW_EPOCHS:
+        unwanted, reason = ["color", "shift"], "the run is too short to memorise so many images"
+    else:
+        unwanted, reason = [] if found.is_photo else ["color"], "the data are not photographs"
+    dropped = [kind for kind in unwanted if kind in train.augment]
+    if job.saved or "train.augment" in job.explicit or not dropped:
         return train, []
-    kept = tuple(kind for kind in train.augment if kind != "color")
-    note = f"train.augment is [{','.join(kept)}], without color, since the data are not photographs"
+    kept = tuple(kind for kind in train.augment if kind not in dropped)
+    note = f"train.augment is [{','.join(kept)}], without {' and '.join(dropped)}, since {reason}"
     return train.replace(augment=kept), [note]
 
 

@@ -1,6 +1,6 @@
 """A set of images, and the facts about it that a checkpoint keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class Dataset:
 
     @property
     def findings(self) -> DataResult:
-        return self.plan.findings if self.plan else DataResult()
+        return replace(self.plan.findings if self.plan else DataResult(), count=len(self.images))
 
 
 def reader_of(like: DataInfo | None) -> int:

@@ -13,6 +13,7 @@ from wgan.networks.convnets import NORMS, Conv, ConvCritic, ConvGenerator, check
 from wgan.networks.layers import Modes, SaturatingSigmoid, Size
 
 CRITIC_NORMS = (*NORMS, "spectral")
+OUTPUT_GAIN = 16
 
 
 def _widths(size: Size, filters: int) -> list[int]:
@@ -116,9 +117,16 @@ def PhotoGenerator(
     check(norm, filters=filters)
     check_groups(filters)
     given, widths = (channels, size, latent_size, classes, norm), _photo_widths(size, filters)
-    return ConvGenerator(
+    generator = ConvGenerator(
         *given, widths=widths[::-1], residuals=2, slope=0.2, smooth=True, output=nn.Tanh()
     )
+    if norm != "none":
+        # Moving a factor from the last convolution to the norm before it keeps the function. That
+        # thin layer then learns as many times as fast, since an optimiser's step has a fixed size.
+        last_norm, _, last_convolution, _ = generator.layers[-4:]
+        last_norm.weight.detach().mul_(OUTPUT_GAIN)
+        last_convolution.weight.detach().div_(OUTPUT_GAIN)
+    return generator
 
 
 def _check_critic(norm: str, filters: int, units: int) -> None:
