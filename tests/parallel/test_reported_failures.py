@@ -1,6 +1,7 @@
 """The failures of docs/failures.md: the naive way goes wrong, and ours does not."""
 
 import copy
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+from benchmarks import usual_mistake
 from tests.harness import gan_of, gap, in_workers, probed, trace_of
 from wgan import UserError
 from wgan.checks.health import check_weights
@@ -194,3 +196,12 @@ def overflow_on_one_rank_then_drift(context, setup):
 def test_ranks_skip_an_fp16_step_together_and_notice_drift():
     setup = probed("parallel=ddp", "precision=fp16")
     assert in_workers(2, overflow_on_one_rank_then_drift, setup) == [(True, 32.0, False)] * 2
+
+
+@pytest.mark.slow
+def test_the_readmes_picture_shows_the_mistake_and_the_cure():
+    plot = Path("plot.png")
+    words = ["train.iterations=4", "data.download=false"]
+    script_on_1, script_on_3, on_1, on_3 = usual_mistake.main(words, plot)
+    assert script_on_3 != pytest.approx(script_on_1, rel=0.01)
+    assert on_3 == pytest.approx(on_1, rel=1e-3) and plot.stat().st_size
