@@ -1,4 +1,4 @@
-"""The checkpoint format: plain tensors and dicts. docs/runs.md describes it.
+"""The checkpoint format: plain tensors and dicts. docs/internals.md describes it.
 
 Any change to the format needs a migration. A new config key is no such change, because the schema
 has a value for configs that lack the key.
