@@ -102,7 +102,7 @@ def test_measurements_get_no_colour_augmentation_unasked(images, words, expected
 )
 def test_a_short_run_on_a_large_set_is_not_augmented_unasked(count, words, expected):
     np.savez("a.npz", np.resize(pictures(), (count, *pictures().shape[1:])))
-    job = job_of(*SMALL, "train.batch_size=64", "train.critic_steps=1", words)
+    job = job_of(*SMALL, "train.batch_size=64", "train.critic_steps=5", words)
     assert list(Trainer(job).config.train.augment) == expected
 
 

@@ -76,9 +76,10 @@ def test_a_memorised_set_shows_during_training(memorised, wgan, augment, channel
 @pytest.mark.parametrize("augment", ["[]", "[flip]"])
 def test_the_picture_has_the_closest_pairs_first(memorised, wgan, refused, augment):
     run = memorised(f"train.augment={augment}")
-    assert wgan("evaluate", run, "--trust", "--nearest", "new/pairs.png").status == 0
+    result = wgan("evaluate", run, "--trust", "--count", "40", "--nearest", "new/pairs.png")
+    assert "the closest 36 of 40 samples" in result.output  # more than the set has images
     picture = np.asarray(Image.open("new/pairs.png")).transpose(2, 0, 1).astype(int)
-    corners = [(4 + 22 * (i // 4), 4 + 40 * (i % 4)) for i in range(12)]
+    corners = [(4 + 22 * (i // 6), 4 + 40 * (i % 6)) for i in range(36)]
     left, right = (
         np.stack([picture[:, y : y + 16, x + dx : x + dx + 16] for y, x in corners])
         for dx in (0, 18)

@@ -75,7 +75,7 @@ def test_single_runs_tie_by_their_standard_errors_and_a_collapsed_one_is_last(ra
     write_run("sweep/0", "train.lr=9", distance=1.0, collapsed=True)
     rows = json.loads(rank("sweep", "--json"))
     assert [row["ties_with"] for row in rows] == [[2], [1], [], []]
-    assert rows[-1]["status"] == "finished, collapsed"
+    assert rows[-1]["status"] == "finished, collapsed" and "With one seed" in rank("sweep")
     assert [row[-1] for row in cells(rank("sweep"))[::4]] == ["status", "collapsed"]
 
 
@@ -100,6 +100,14 @@ def test_a_key_that_follows_from_a_group_has_a_column_only_with_all(
     assert follower in json.loads(rank("sweep", "--json"))[0]["settings"]
 
 
+def test_settings_are_written_as_they_are_typed(rank):
+    write_run("sweep/0"), write_run("sweep/1", "model=wide", "train.augment=[flip,shift]")
+    assert [row[1:3] for row in cells(rank("sweep"))[1:]] == [
+        ["default", "[]"],
+        ["wide", "[flip,shift]"],
+    ]
+
+
 def test_a_key_that_no_group_explains_keeps_its_column(rank):
     write_run("sweep/0", "loss=gp"), write_run("sweep/1", "loss=clip")
     write_run("sweep/2", "loss=gp", "train.decay=0.1")
@@ -113,7 +121,7 @@ def test_devices_are_a_setting_only_where_a_sweep_varied_them(wgan, train, rank)
 
     train(folder="plain/0")
     train("seed=1", "parallel=dp", "parallel.micro_batch=4", "device=cpu", folder="plain/1")
-    train("seed=2", "parallel.exact=true", "parallel.timeout=50", folder="plain/2")
+    train("seed=2", "parallel.exact=true", "parallel.timeout=50", "log.every=3", folder="plain/2")
     assert settings("plain") == [({}, [0, 1, 2])]
 
     grid = arguments("-m", "parallel=single,dp", "hydra.sweep.dir=modes")

@@ -37,7 +37,7 @@ def main(sweeps: list[Path], form: str, everything: bool) -> None:
             print(json.dumps(records, indent=2, default=str))
         else:
             _print_csv(records, keys, names)
-    for note in _notes(runs, criterion):
+    for note in _notes(runs, rows, criterion):
         note = textwrap.fill(note, rank_table.WIDTH, break_long_words=False, break_on_hyphens=False)
         print(f"\n{note}", file=sys.stdout if form == "text" else sys.stderr)
 
@@ -92,7 +92,7 @@ def _print_csv(records: list[dict[str, Any]], keys: list[str], names: list[str])
         )
 
 
-def _notes(runs: list[Run], criterion: str | None) -> Iterator[str]:
+def _notes(runs: list[Run], rows: list[Row], criterion: str | None) -> Iterator[str]:
     finished = [run for run in runs if run.summary["status"] == "finished"]
     if criterion is None:
         advice = RESUME if finished else "None has finished."
@@ -110,3 +110,6 @@ def _notes(runs: list[Run], criterion: str | None) -> Iterator[str]:
             "These runs' metrics do not compare: "
             "their data, log.evaluate_samples or log.feature_model differ."
         )
+    figures = [row.metric(criterion) for row in rows] if criterion else []
+    if rows[1:] and any(figure and figure.deviation is None for figure in figures):
+        yield "With one seed, ± leaves out the variation between runs, which is often larger."

@@ -22,7 +22,7 @@ def full(rows: list[Row], names: list[str]) -> tuple[Cells, list[str]]:
     shown, typed, _ = _settings(rows)
     keys = {key: [_value(each.get(key)) for each in shown] for key in settings.varied(shown, typed)}
     last = {
-        "seed": [",".join(map(str, row.seeds)) for row in rows],
+        "which seeds": [",".join(map(str, row.seeds)) for row in rows],
         "runs": [",".join(str(run.folder.path) for run in row.runs) for row in rows],
         "status": [row.status for row in rows],
     }
@@ -71,7 +71,8 @@ def _settings(rows: list[Row]) -> tuple[list[Settings], list[str], set[str]]:
         if option != run.config.get(f"{group}.name")
     }
     shown = [
-        {g: run.groups[g] for run in row.runs for g in run.groups if g in groups}
+        dict.fromkeys(groups, "default")
+        | {g: run.groups[g] for run in row.runs for g in run.groups if g in groups}
         | row.runs[0].settings
         for row in rows
     ]
@@ -106,6 +107,8 @@ def _value(value: Any) -> str:
     """Format a config value without rounding it."""
     if value is None:
         return "-"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_value, value))}]"
     return as_typed(value).removesuffix(".0" if type(value) is float else "")
 
 

@@ -91,7 +91,7 @@ def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[s
     image's level and contrast from the critic, and measurements need those.
     """
     train = job.config.train
-    epochs = train.iterations * train.critic_steps * train.batch_size / max(found.count, 1)
+    epochs = train.iterations * train.batch_size / max(found.count, 1)  # the same for every loss
     if found.count >= LARGE_SET and epochs <= FEW_EPOCHS:
         unwanted, reason = ["color", "shift"], "the run is too short to memorise so many images"
     else:

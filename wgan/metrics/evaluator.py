@@ -26,6 +26,7 @@ PATCH_SAMPLES = 1024
 PRETRAINED_SAMPLES = 1000
 NEIGHBOUR_SAMPLES = 5000  # the cost of precision and recall is quadratic
 COPY_SAMPLES = 500  # each is compared with all training images
+CHEAP_PAIRS = 10**6  # of a sample and a training image
 MIN_IMAGES = 2 * (formulas.NEIGHBOUR + 1)
 
 
@@ -50,7 +51,8 @@ class Evaluator:
         self.are_photos = data.info.channels in PHOTO_CHANNELS
         self.missing: str | None = None  # why there are no metrics in pretrained features
         most = log.evaluate_samples if self.digits else min(log.evaluate_samples, PATCH_SAMPLES)
-        self.copy_count = min(COPY_SAMPLES, max(100, log.evaluate_samples // 20))
+        affordable = max(100, log.evaluate_samples // 20, CHEAP_PAIRS // len(data.images))
+        self.copy_count = min(affordable, COPY_SAMPLES, log.evaluate_samples)
         random = np.random.default_rng(0)
         order = random.permutation(len(data.images))
         self.test_order = random.permutation(0 if data.held_out is None else len(data.held_out))
@@ -104,7 +106,10 @@ class Evaluator:
         return found | {f"{name}_real": real[name] for name in found if name in real}
 
     def samples(self, model: Model) -> Tensor:
-        batches = model.stream(self.count, 0, self.labels)
+        """Draw enough samples for every metric. On a small set, the copy check takes the most."""
+        count = max(self.count, self.copy_count)
+        labels = None if self.labels is None else self.labels[torch.arange(count) % self.count]
+        batches = model.stream(count, 0, labels)
         return torch.cat([to_levels(batch, self.dtype) for batch in batches])
 
     def match(self, images: Tensor, own: np.ndarray | None = None) -> copying.Matches:
@@ -117,7 +122,7 @@ class Evaluator:
         found = self._patch_distances(images[: self.patch_count], final)
         found["copy_share"] = self.match(images).copy_share
         if (self.digits or final) and self.features:
-            found |= self.features.metrics(images, final)
+            found |= self.features.metrics(images[: self.count], final)
         return found
 
     @cached_property

@@ -20,6 +20,10 @@ DEVICE_KEYS = (
     *("parallel.name", "parallel.devices", "parallel.micro_batch", "parallel.exact"),
     *("parallel.timeout", "device", "threads"),
 )
+OUTPUT_KEYS = (
+    *("log.every", "log.sample_every", "log.gradients"),
+    *("checkpoint.every", "checkpoint.keep"),
+)
 QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # PyYAML may be built without it
 
 
@@ -46,7 +50,7 @@ def swept_keys(runs: Iterable[Path]) -> set[str]:
 
 def settings_of(config: Settings, summary: Summary, swept: set[str]) -> Settings:
     """Return the keys that say which experiment a run is."""
-    ignored = {*NOT_SETTINGS, *DEVICE_KEYS} - (swept & set(DEVICE_KEYS))
+    ignored = {*DEVICE_KEYS, *OUTPUT_KEYS} - swept | {*NOT_SETTINGS}
     # The slice size is part of the experiment. An older or missing summary does not rule it out.
     if summary.get("sliced", True) and config.get("parallel.micro_batch"):
         ignored.discard("parallel.micro_batch")
