@@ -6,6 +6,7 @@ import torch
 from tests.harness import config_of, gan_of, subset
 from wgan.core.build import build_networks
 from wgan.core.objective import BoundCritic
+from wgan.networks import presets
 from wgan.networks.layers import Modes
 
 SIZES = [(16, 3), (17, 1), (50, 3), (64, 1), (127, 3), ((16, 100), 3), ((43, 18), 1)]
@@ -59,6 +60,22 @@ def test_other_data_brings_the_photo_recipe(data):
     assert recipe(*own, "experiment=digits") == recipe()
     model, train, loss = recipe(*own, "model=wide", "loss=r1")
     assert "Wide" in model.generator["_target_"] and "shift" in train.augment and loss.name == "r1"
+
+
+@pytest.mark.parametrize("norm", ["group", "batch"])
+def test_the_photo_generators_gain_leaves_its_first_images_as_they_are(norm, monkeypatch):
+    def images():
+        torch.manual_seed(0)
+        return presets.PhotoGenerator(3, 32, 8, 0, norm)(torch.randn(4, 8))
+
+    with_gain = images()
+    monkeypatch.setattr(presets, "OUTPUT_GAIN", 1)
+    torch.testing.assert_close(with_gain, images())
+
+
+def test_the_gpu_recipe_has_its_own_schedule():
+    train = config_of("experiment=photos_gpu").train
+    assert (train.decay, train.settle, train.average_span) == (0.8, 0.5, 0.15)
 
 
 @pytest.mark.slow

@@ -124,8 +124,8 @@ def PhotoGenerator(
         # Moving a factor from the last convolution to the norm before it keeps the function. That
         # thin layer then learns as many times as fast, since an optimiser's step has a fixed size.
         last_norm, _, last_convolution, _ = generator.layers[-4:]
-        last_norm.weight.detach().mul_(OUTPUT_GAIN)
-        last_convolution.weight.detach().div_(OUTPUT_GAIN)
+        last_norm.get_parameter("weight").detach().mul_(OUTPUT_GAIN)
+        last_convolution.get_parameter("weight").detach().div_(OUTPUT_GAIN)
     return generator
 
 
