@@ -11,4 +11,4 @@ train:
   average_span: 0.1
   augment: [color, shift]
 loss:
-  penalty_weight: 0.5
+  penalty_weight: 1.0
