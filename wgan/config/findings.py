@@ -8,6 +8,7 @@ from wgan.config.job import Job
 from wgan.config.schema import Config, DataConfig, ModelConfig, ParallelConfig, TrainConfig
 
 Range = tuple[float, float]
+# A critic does not memorise a set of this many images in this many epochs.
 LARGE_SET = 20_000
 FEW_EPOCHS = 12
 
@@ -85,13 +86,14 @@ def _with_pixel_range(job: Job, found: Range | None) -> tuple[ModelConfig, list[
 
 
 def _with_augmentation(job: Job, found: DataResult) -> tuple[TrainConfig, list[str]]:
-    """Leave the kinds that would only do harm out of a new run's default augmentation.
+    """Remove `color` and `shift` from a new run's default augmentation where they do harm.
 
     `color` and `shift` slow a critic down that is in no danger of memorising. `color` also hides an
     image's level and contrast from the critic, and measurements need those.
     """
     train = job.config.train
-    epochs = train.iterations * train.batch_size / max(found.count, 1)  # the same for every loss
+    # `critic_steps` is left out, so that all the losses of a sweep get the same augmentation.
+    epochs = train.iterations * train.batch_size / max(found.count, 1)
     if found.count >= LARGE_SET and epochs <= FEW_EPOCHS:
         unwanted, reason = ["color", "shift"], "the run is too short to memorise so many images"
     else:

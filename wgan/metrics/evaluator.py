@@ -26,7 +26,7 @@ PATCH_SAMPLES = 1024
 PRETRAINED_SAMPLES = 1000
 NEIGHBOUR_SAMPLES = 5000  # the cost of precision and recall is quadratic
 COPY_SAMPLES = 500  # each is compared with all training images
-CHEAP_PAIRS = 10**6  # of a sample and a training image
+CHEAP_PAIRS = 10**6  # comparing this many samples × training images is quick
 MIN_IMAGES = 2 * (formulas.NEIGHBOUR + 1)
 
 

@@ -59,6 +59,7 @@ class Events:
         self._write(step=step, summary=summary.histogram(tag, values, bins=30))
 
     def overview(self, step: int, metrics: Sequence[str], shaded: bool) -> None:
+        """Lay out the Custom Scalars tab."""
         self._write(step=step, summary=summary.custom_scalars(dashboard.layout(metrics, shaded)))
 
     def trial(

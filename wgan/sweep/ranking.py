@@ -21,7 +21,7 @@ from wgan.sweep.settings import Settings, groups_of, read_yaml, settings_of, swe
 # Runs are ranked by the first of these metrics that all of them have. The last one uses test
 # images, and is the only one in runs from before checkpoint format 4.
 CRITERIA = ("frechet_distance_train", "sliced_wasserstein", "frechet_distance")
-# Typing one of these keys sets the other.
+# The config key that records each of these choices on the command line.
 SYNONYMS = {
     "parallel": "parallel.name",
     "data": "data.name",

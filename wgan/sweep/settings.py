@@ -20,6 +20,7 @@ DEVICE_KEYS = (
     *("parallel.name", "parallel.devices", "parallel.micro_batch", "parallel.exact"),
     *("parallel.timeout", "device", "threads"),
 )
+# These say what a run writes, and change nothing in its training.
 OUTPUT_KEYS = (
     *("log.every", "log.sample_every", "log.gradients"),
     *("checkpoint.every", "checkpoint.keep"),
